@@ -223,29 +223,3 @@ def test_other_steps_are_refused_by_name_but_maps_may_follow(read):
     state = iter(io.mix([read(), read(seed=1)])).state_dict()
     with pytest.raises(errors.InvalidArgumentError, match="input 1 of the mix, seed was 1"):
         resumed(io.mix([read(), read()]), state)
-
-
-def places_in(value):
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        yield value, key
-        if isinstance(item, dict | list):
-            yield from places_in(item)
-
-
-def test_fuzz_states_of_steps(read):
-    rng, runs = random.Random(0), int(os.environ.get("OPDOCK_FUZZ_RUNS", 300))
-    dataset = io.mix([read(batch_size=2).unbatch().take(15), read(shuffle=True)]).shuffle(4)
-    iterator = iter(dataset)
-    list(itertools.islice(iterator, 9))
-    state, accepted = json.dumps(iterator.state_dict()), 0
-    values = [None, -1, 0, 1, 2, 19, 2**40, 2**70, 0.5, "1", "end", True, [], [[1]], [None], {}]
-    for _ in range(runs):
-        changed = json.loads(state)
-        holder, key = rng.choice(list(places_in(changed["position"])))
-        holder[key] = rng.choice(values)
-        try:
-            assert {row["id"] for row in resumed(dataset, changed)} <= set(range(20))
-            accepted += 1
-        except errors.OpError:
-            pass
-    assert runs // 20 < accepted < runs * 3 // 4

@@ -95,7 +95,8 @@ class LevelledIterator(Generic[Element]):
                 f"This state is of another uneven: the quota was {quota} and is now {self._quota}."
             )
         self.pass_number = own["pass"]
-        self._delivered = integer("delivered", delivered, range(1 << 62))
+        most = 1 << 62 if self._quota is None else self._quota
+        self._delivered = integer("delivered", delivered, range(most + 1))
         del self._sources[1:]
         for saved in padding:
             self._add_padding()
