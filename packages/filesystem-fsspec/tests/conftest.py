@@ -145,7 +145,14 @@ def serving(app, tls=None):
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
     yield runner.addresses[0][1]
-    asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
+
+    async def stop():
+        for connection in runner.server.connections:
+            if connection.transport:  # To close TLS in good order would outlast the loop.
+                connection.transport.abort()
+        await runner.cleanup()
+
+    asyncio.run_coroutine_threadsafe(stop(), loop).result()
     loop.call_soon_threadsafe(loop.stop)
     thread.join()
     loop.close()

@@ -4,6 +4,7 @@ import random
 import subprocess
 import sys
 import threading
+import time
 
 import fsspec
 import pytest
@@ -73,7 +74,8 @@ def test_any_mix_of_reads_gives_the_right_bytes_in_bounded_memory(seed, monkeypa
     def fetch(start, stop):
         return [data[at : min(stop, at + 700)] for at in range(start, stop, 700)]
 
-    file = read_ahead.ReadAheadFile(fetch, len(data), data[:256])
+    file = read_ahead.ReadAheadFile(fetch, len(data))
+    file.begin_with([data[:256]])
 
     def wander(rng):
         offset = 0
@@ -106,8 +108,10 @@ def test_reads_that_overtake_each_other_fetch_each_byte_once(threads, disorder):
         return [bytes(stop - start)]
 
     offsets = sorted(range(0, size, 2 * MIB), key=lambda at: at + rng.random() * disorder * 2 * MIB)
+    file = read_ahead.ReadAheadFile(fetch, size)
+    file.begin_with([bytes(read_ahead.HEAD)])
     with (
-        read_ahead.ReadAheadFile(fetch, size, bytes(read_ahead.HEAD)) as file,
+        file,
         OrderedMap(lambda at: len(file.read(at, 2 * MIB)), offsets, threads, 2 * threads) as reads,
     ):
         assert sum(reads) == size
@@ -128,14 +132,14 @@ def test_ctrl_c_does_not_wait_for_the_other_ranges():
 
     begun, over, outlasted = threading.Event(), threading.Event(), []
     with pytest.raises(KeyboardInterrupt):
-        read_ahead.ReadAheadFile(fetch, 24 * MIB, b"").read(0, 24 * MIB)
+        read_ahead.ReadAheadFile(fetch, 24 * MIB).read(0, 24 * MIB)
     assert not outlasted
     over.set()
 
 
 def test_a_seek_frees_the_window_for_the_new_place():
     fetched = []
-    file = read_ahead.ReadAheadFile(lambda a, b: fetched.append(a) or [bytes(b - a)], 1 << 40, b"")
+    file = read_ahead.ReadAheadFile(lambda a, b: fetched.append(a) or [bytes(b - a)], 1 << 40)
     with file:
         for start in (0, 1 << 30):
             for offset in range(start, start + 8 * MIB, 4096):
@@ -145,7 +149,7 @@ def test_a_seek_frees_the_window_for_the_new_place():
 
 def test_many_open_files_share_one_budget():
     files = [
-        read_ahead.ReadAheadFile(lambda start, stop: [bytes(stop - start)], 1 << 40, b"")
+        read_ahead.ReadAheadFile(lambda start, stop: [bytes(stop - start)], 1 << 40)
         for _ in range(16)
     ]
     for file in files:
@@ -287,3 +291,54 @@ def test_parent_and_forked_workers_all_read(server):
     command = [sys.executable, "-W", "ignore:This process", "-c", FORK, server.put("big", DATA)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def open_ahead(url, expected=None):
+    files = opdock.env().file_system(url)
+    return files.open_ahead(url, MIB, expected or files.stat(url))
+
+
+def test_a_file_that_is_expected_takes_one_round_trip(http):
+    async def together(request):
+        while len(http.requests) < 3:
+            await asyncio.sleep(0.001)
+
+    url = http.put("shard", DATA[: 5 * MIB])
+    expected, http.fault = opdock.env().file_system(url).stat(url), together
+    with open_ahead(url, expected) as file:
+        assert file.read(0, MIB) + file.read(MIB, 9 * MIB) == DATA[: 5 * MIB]
+    assert sorted(ranges(http)[1:]) == [(0, MIB), (MIB, 5 * MIB)]
+
+
+@pytest.mark.parametrize("new", [DATA[::-1], DATA[:10]], ids=["same size", "shorter"])
+def test_a_file_that_is_not_as_expected_is_read_as_it_is_now(server, new):
+    server.keeps_versions, url = True, server.put("big", DATA)
+    expected = opdock.env().file_system(url).stat(url)
+    with open_ahead(server.put("big", new), expected) as file:
+        assert (file.read(0, len(DATA)), file.statistics.length) == (new, len(new))
+
+
+def test_closing_ends_the_retries(http):
+    async def outage(request):
+        return web.Response(status=503)
+
+    fsspec.config.conf["opdock"]["retry_seconds"] = 60
+    before = set(threading.enumerate())
+    with open_read(http.put("big", DATA)) as file:
+        http.fault = outage
+        file.prefetch(MIB, 10)
+        while len(http.requests) < 3:
+            time.sleep(0.001)
+    for thread in set(threading.enumerate()) - before:
+        if thread.name == "opdock-io":
+            thread.join(10)
+            assert not thread.is_alive()
+
+
+def test_a_read_that_a_close_overtakes_gives_no_gap(monkeypatch):
+    file = read_ahead.ReadAheadFile(lambda start, stop: [DATA[start:stop]], len(DATA))
+    file.prefetch(0, 100)
+    missing = file._missing
+    monkeypatch.setattr(file, "_missing", lambda *how: [list(missing(*how)), file.close()][0])
+    with pytest.raises(errors.FailedPreconditionError, match="closed"):
+        file.read(0, 100)

@@ -64,11 +64,13 @@ def test_listings_ask_only_for_their_prefix(bucket):
 
     fill(bucket, [f"d/train-{number:05}-of-01024" for number in range(1024)])
     fill(bucket, ["d/val-1", "d/val-2", "d/run-1/x"])
+    shards = [f"{bucket.url}/d/train-{number:05}-of-01024" for number in range(1024)]
     for call, count in [
         (lambda: gfile.glob(f"{bucket.url}/d/val-*")[1], 1),
         (lambda: gfile.glob(f"{bucket.url}/d/run-*/*")[0], 2),
         (lambda: io.read_records(f"{bucket.url}/d/val-*"), 1),
         (lambda: io.read_records(f"{bucket.url}/d/train@1024"), 2),
+        (lambda: io.read_records(shards, reader="TFRecordReader"), 2),
         (list_missing, 1),
     ]:
         assert len(requests_for(bucket, call)) == count
@@ -221,3 +223,11 @@ def test_revisions_and_pages_on_the_hub(hub):
     hub.put("d/a@1", b"new")
     for revision in ("refs/pr/1", "my%2Fbranch", commit):
         assert list(map(read_file, gfile.glob(f"{hub.url}@{revision}/d/*"))) == [b"old"] * 5
+
+
+def test_a_google_dataset_takes_a_listing_and_two_requests_for_each_shard(gs):
+    for number in range(4):
+        gs.put(f"d/train-0000{number}-of-00004", as_records(DATA[number:][:5_000_000]))
+    records = records_in(f"{gs.url}/d/train-*", reader=opdock.raw_ops.TFRecordReader())
+    assert records == [DATA[n:][:5_000_000] for n in range(4)]
+    assert len(gs.requests) == 1 + 4 * 2

@@ -65,6 +65,8 @@ class ChunkRequest:
     skips_damage: bool = False
     #: How many threads `map` may use now.
     threads: int = field(default=1, kw_only=True)
+    #: What a remote file was when the pass began, for `FileSystem.open_ahead`.
+    expected: FileStatistics | None = field(default=None, kw_only=True)
     #: A format may put its open file's `statistics` here, which saves a dataset from asking.
     opened: FileStatistics | None = field(default=None, kw_only=True)
 

@@ -7,7 +7,7 @@ from email.utils import parsedate_to_datetime
 
 from opdock import FileStatistics
 from opdock_fsspec.failures import TransferCutError
-from opdock_fsspec.location import UNKNOWN_LENGTH, nanoseconds
+from opdock_fsspec.location import UNKNOWN_LENGTH, Location, nanoseconds
 
 PIECE = 1 << 20
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d+)-\d+/(\d+)", re.IGNORECASE)
@@ -34,12 +34,12 @@ def bare(etag: str) -> str:
 
 
 async def receive(
-    read: Callable[[int], Awaitable[bytes]], offset: int, start: int, stop: int
+    location: Location, read: Callable[[int], Awaitable[bytes]], offset: int, start: int, stop: int
 ) -> list[bytes]:
     """The bytes from `start` to `stop` of a body that begins at `offset`: as many as arrive."""
     pieces = []
     with suppress(Exception):  # What came before a break is good, and the rest is asked for again.
-        while offset <= start < stop and (piece := await read(PIECE)):
+        while offset <= start < stop and not location.is_abandoned and (piece := await read(PIECE)):
             pieces.append(piece[start - offset : stop - offset])
             start += len(pieces[-1])
             offset += len(piece)

@@ -3,10 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 from opdock import FileStatistics, errors
 from opdock_fsspec.location import FOLDER, UNKNOWN_LENGTH, Location, Received
+
+Listing: TypeAlias = Iterator[tuple[str, FileStatistics]]
 
 
 class ObjectLocation(Location):
@@ -23,6 +25,8 @@ class BucketLocation(ObjectLocation, ABC):
     Buckets themselves are never made or deleted.
     """
 
+    can_start_anywhere = True
+
     def __init__(self, path: str) -> None:
         super().__init__(path)
         self.key = self.key.strip("/")
@@ -37,8 +41,11 @@ class BucketLocation(ObjectLocation, ABC):
         """The object of this name."""
 
     @abstractmethod
-    def listing(self, prefix: str, page_size: int = 1000) -> Iterator[tuple[str, FileStatistics]]:
-        """The whole names that start with `prefix`, each cut after its next slash."""
+    def listing(self, prefix: str, page_size: int = 1000, has_folders: bool = True) -> Listing:
+        """The whole names that start with `prefix`, each cut after its next slash.
+
+        Without `has_folders`, empty folders may be left out.
+        """
 
     @abstractmethod
     def put(self, name: str, data: bytes) -> None: ...
@@ -89,7 +96,7 @@ class BucketLocation(ObjectLocation, ABC):
     def list_files(self, prefix: str) -> dict[str, FileStatistics] | None:
         files = {
             name[len(self.inside) :]: found
-            for name, found in self.listing(self.inside + prefix)
+            for name, found in self.listing(self.inside + prefix, has_folders=False)
             if not name.endswith("/")
         }
         return None if any(found.length == UNKNOWN_LENGTH for found in files.values()) else files

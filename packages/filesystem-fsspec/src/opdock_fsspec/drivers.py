@@ -8,7 +8,9 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import Any, TypeAlias, TypeVar
 
 import fsspec
@@ -96,9 +98,12 @@ def run(driver: Driver, coroutine: Callable[[Driver], Coroutine[Any, Any, T]]) -
         # A finalizer has brought us here, and would wait for ever.
         raise UnavailableError("No request can be made while Python is cleaning up.")
     future = asyncio.run_coroutine_threadsafe(coroutine(driver), driver.loop)
+    ended: SimpleQueue[object] = SimpleQueue()
+    future.add_done_callback(lambda _: ended.put(None))
     try:
-        while not wait([future], _POLL_SECONDS).done:
-            pass
+        while not future.done():
+            with suppress(Empty):
+                ended.get(timeout=_POLL_SECONDS)
         return future.result()
     finally:
         future.cancel()

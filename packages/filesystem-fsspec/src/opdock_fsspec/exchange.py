@@ -1,6 +1,8 @@
 """One HTTP request on an aiohttp session, with its proxy and its redirects."""
 
+import functools
 import json
+import os
 import re
 import urllib.request
 import zlib
@@ -54,8 +56,10 @@ class HttpLocation(Location):
                 if opened and found.version != opened.version:
                     return [], found
                 self.serves_ranges = answer.status == 206
+                if not (opened or self.serves_ranges or found.length <= stop):
+                    return [], found  # It will be downloaded whole.
                 end = min(stop, found.length)
-                return await answers.receive(answer.content.read, offset, start, end), found
+                return await answers.receive(self, answer.content.read, offset, start, end), found
 
         return self.run(get)
 
@@ -158,8 +162,16 @@ def proxy_choice(session_options: Mapping[str, Any]) -> dict[str, Any]:
 
 def _proxy_for(url: yarl.URL) -> str | None:
     """aiohttp's trust_env would also add logins from .netrc, and refuse them beside a token."""
-    proxy = urllib.request.getproxies().get(url.scheme)
-    if not proxy or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
+    names = f"{url.scheme}_proxy", "no_proxy"
+    variables = tuple(os.environ.get(spelt) for name in names for spelt in (name, name.upper()))
+    return _proxy(url.scheme, f"{url.host}:{url.port}", variables)
+
+
+@functools.lru_cache(maxsize=256)
+def _proxy(scheme: str, host: str, variables: object) -> str | None:
+    """urllib goes through the whole environment, which costs more than the request."""
+    proxy = urllib.request.getproxies().get(scheme)
+    if not proxy or urllib.request.proxy_bypass(host):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
 

@@ -44,6 +44,11 @@ class FsspecFileSystem(opdock.FileSystem):
     def open_read(self, path: str) -> opdock.RandomAccessFile:
         return reading.open_read(locate(path))
 
+    def open_ahead(
+        self, path: str, length: int, expected: FileStatistics
+    ) -> opdock.RandomAccessFile:
+        return reading.open_read(locate(path), length, expected)
+
     def stat(self, path: str) -> FileStatistics:
         found = locate(path).stat()
         if found.length != UNKNOWN_LENGTH:

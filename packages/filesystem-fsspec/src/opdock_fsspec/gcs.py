@@ -7,7 +7,7 @@ import base64
 import hashlib
 import json
 import os
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 from typing import Any
@@ -17,7 +17,7 @@ import aiohttp
 
 from opdock import FileStatistics, errors
 from opdock_fsspec import drivers, exchange
-from opdock_fsspec.buckets import BucketLocation
+from opdock_fsspec.buckets import BucketLocation, Listing
 from opdock_fsspec.drivers import Driver
 from opdock_fsspec.exchange import Answer, Exchange, HttpLocation
 from opdock_fsspec.failures import StatusError, TransferCutError
@@ -62,12 +62,12 @@ class GcsLocation(HttpLocation, BucketLocation):
     def comparable(self, found: FileStatistics) -> FileStatistics:
         return found._replace(version=_as_generation(found.version))
 
-    def listing(self, prefix: str, page_size: int = 1000) -> Iterator[tuple[str, FileStatistics]]:
+    def listing(self, prefix: str, page_size: int = 1000, has_folders: bool = True) -> Listing:
         query = {"prefix": prefix, "delimiter": "/", "maxResults": page_size}
         query["fields"] = (
             "items(name,size,generation,updated,contentEncoding),prefixes,nextPageToken"
         )
-        if self._has_real_folders():
+        if has_folders and self._has_real_folders():
             query["includeFoldersAsPrefixes"] = "true"
         while True:
             page = self.request(self._call("GET", f"{self._bucket}/o", **query))

@@ -31,6 +31,9 @@ class Location:
     retry_seconds = 120.0
     #: Whether `get` costs only its range. It is known once `begin` has returned.
     serves_ranges = True
+    #: Whether `get` can be called before `begin`, for a version that `stat` gave.
+    can_start_anywhere = False
+    is_abandoned = False
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -51,8 +54,18 @@ class Location:
 
     def request(self, call: Callable[[Driver], T], *, once: bool = False) -> T:
         """Makes a call on the driver, with retries, and with opdock's errors."""
+
+        def attempt() -> T:
+            if self.is_abandoned:
+                raise errors.CancelledError("it was closed during a read.", path=self.path)
+            return call(self.connect())
+
         seconds = 0 if once else settings.retry_seconds(self.retry_seconds)
-        return retries.attempt(lambda: call(self.connect()), self.path, seconds)
+        return retries.attempt(attempt, self.path, seconds)
+
+    def abandon(self) -> None:
+        """Ends the transfers and the retries that are under way, without waiting for them."""
+        self.is_abandoned = True
 
     def change(self, call: Callable[[Driver], object], was_made: Callable[[], bool]) -> None:
         """A request that may be refused the second time because only its answer was lost."""

@@ -36,9 +36,8 @@ if hasattr(os, "register_at_fork"):
 class _Block:
     """Fetched by the first thread to need it. If that fails, a later one tries again."""
 
-    def __init__(self, span: range, fetch: Fetch) -> None:
-        self.span, self._fetch = span, fetch
-        self._data: list[bytes] = []
+    def __init__(self, span: range, fetch: Fetch, data: Iterable[bytes] = ()) -> None:
+        self.span, self._fetch, self._data = span, fetch, list(data)
         self._failure: OpError | None = None
         self._lock = threading.Lock()
 
@@ -56,25 +55,36 @@ class _Block:
 
 
 class ReadAheadFile(opdock.RandomAccessFile):
-    """`size` bytes that begin with `head`."""
+    """`size` bytes. Closing it calls `stop_fetching`."""
 
     _blocks: list[_Block]
     _streaks: list[range]  # What was lately read, in whatever order, with neighbours joined.
     _last_length: int
 
-    def __init__(self, fetch: Fetch, size: int, head: bytes) -> None:
-        self._fetch = fetch
+    def __init__(self, fetch: Fetch, size: int, stop_fetching: Callable[[], object] = int) -> None:
+        self._fetch, self._stop_fetching = fetch, stop_fetching
         self._size = size
-        self._head = head
+        self._head = b""
         self._closed = False
         self._reset()
+
+    def begin_with(self, pieces: list[bytes]) -> None:
+        """Takes the first bytes. Up to HEAD stay for good, and more only until they are read."""
+        if (length := sum(map(len, pieces))) <= HEAD:
+            self._head = b"".join(pieces)
+        else:
+            self._blocks.append(_Block(range(length), self._fetch, pieces))
+
+    def expect(self, length: int) -> None:
+        """Starts on what follows a first read of `length` bytes, unless that is only a look."""
+        if length >= HEAD:  # No more, as a reader may open many files before it needs them.
+            self._run_ahead(length, MIN_WINDOW, MIN_WINDOW)
 
     def size(self) -> int:
         return self._size
 
     def read_into(self, offset: int, buffer: memoryview) -> int:
-        if self._closed:
-            raise FailedPreconditionError("Cannot read a remote file that has been closed.")
+        self._check_open()
         if offset < 0:
             raise InvalidArgumentError(f"An offset cannot be negative, as {offset:,} is.")
         read = range(offset, min(offset + len(buffer), offset + MAX_WINDOW, self._size))
@@ -83,6 +93,7 @@ class ReadAheadFile(opdock.RandomAccessFile):
         with self._own_lock():
             blocks = self._take(read)
             self._borrow()
+        self._check_open()  # Another thread's `close` may have dropped some of the blocks.
         loaded = [block.load() for block in blocks]
         starts = [0, *(block.span.start for block in blocks)]
         for start, pieces in zip(starts, [[self._head], *loaded], strict=True):
@@ -96,12 +107,17 @@ class ReadAheadFile(opdock.RandomAccessFile):
 
     def close(self) -> None:
         self._closed = True
+        self._stop_fetching()
         self._blocks = []
         _borrowed.pop(id(self), None)
 
     def __del__(self) -> None:
-        if _borrowed:  # Late in the exit it is None.
+        if _borrowed is not None:  # Late in the exit it is None.
             self.close()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise FailedPreconditionError("Cannot read a remote file that has been closed.")
 
     def _take(self, read: range) -> list[_Block]:
         """The blocks for a read. Each is forgotten once all of it has been read."""
@@ -113,11 +129,11 @@ class ReadAheadFile(opdock.RandomAccessFile):
         blocks = [block for block in self._blocks if _overlap(block.span, read)]
         streak = self._join_streaks(read, nearby)
         self._blocks = [block for block in self._blocks if not _is_inside(block.span, streak)]
-        if read.start == 0 and read.stop >= HEAD:
-            # No more, as a reader may open many files before it needs them.
-            self._run_ahead(read.stop, MIN_WINDOW)
+        if read.start == 0:
+            self.expect(read.stop)
         elif (length := read.start - streak.start) >= MIN_STREAK:
-            self._run_ahead(read.stop, min(RAMP * length, self._window()))
+            reach = min(RAMP * length, self._window())
+            self._run_ahead(read.stop, reach, min(reach // 2, MAX_BLOCK_AHEAD))
         _load_in_background(missing[1:])
         return missing + blocks
 
@@ -133,9 +149,9 @@ class ReadAheadFile(opdock.RandomAccessFile):
         self._streaks = [*others, joined]
         return joined
 
-    def _run_ahead(self, start: int, reach: int) -> None:
+    def _run_ahead(self, start: int, reach: int, step: int) -> None:
+        """Only by whole steps, which keep the requests large."""
         room, spans = self._room(), []
-        step = min(reach // 2, MAX_BLOCK_AHEAD)  # Whole steps keep the requests large.
         for span in self._missing(range(start, start + reach), step, self._streaks):
             if span.start + step > start + reach or (room := room - len(span)) < 0:
                 break

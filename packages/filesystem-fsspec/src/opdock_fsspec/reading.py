@@ -1,5 +1,6 @@
 """Opens a remote file so that all of its bytes come from one version."""
 
+import copy
 import functools
 import os
 import tempfile
@@ -7,19 +8,44 @@ import tempfile
 import opdock
 from opdock import FileStatistics, errors
 from opdock_fsspec.location import UNKNOWN_LENGTH, Location
-from opdock_fsspec.read_ahead import HEAD, ReadAheadFile
+from opdock_fsspec.read_ahead import HEAD, MAX_BLOCK, ReadAheadFile
 
 
-def open_read(location: Location) -> opdock.RandomAccessFile:
-    pieces, opened = location.begin(HEAD)
-    head = b"".join(pieces)
-    if opened.is_directory:
-        raise errors.FailedPreconditionError(f"{location.path} is a folder.")
-    if opened.length == len(head) or (opened.length != UNKNOWN_LENGTH and location.serves_ranges):
-        file = ReadAheadFile(functools.partial(_fetch, location, opened), opened.length, head)
-        file.statistics = location.comparable(opened)
-        return file
+def open_read(
+    location: Location, length: int = 0, expected: FileStatistics | None = None
+) -> opdock.RandomAccessFile:
+    """The other arguments are `open_ahead`'s."""
+    length, file = min(length, MAX_BLOCK), None
+    try:
+        if expected and expected.version and location.can_start_anywhere:
+            # What follows the first read is asked for beside it, which saves a round trip.
+            file = _file_of(location, expected)
+            file.expect(length)
+        head, opened = location.begin(max(HEAD, length))
+        if opened.is_directory:
+            raise errors.FailedPreconditionError(f"{location.path} is a folder.")
+        is_whole = opened.length == sum(map(len, head))
+        if is_whole or (opened.length != UNKNOWN_LENGTH and location.serves_ranges):
+            if file and expected and _is_same(opened, expected):
+                kept, file = file, None
+            else:
+                kept = _file_of(location, opened)
+            kept.begin_with(head)
+            kept.statistics = location.comparable(opened)
+            return kept
+    finally:
+        if file:
+            file.close()
     return _download(location)
+
+
+def _file_of(location: Location, opened: FileStatistics) -> ReadAheadFile:
+    own = copy.copy(location)
+    return ReadAheadFile(functools.partial(_fetch, own, opened), opened.length, own.abandon)
+
+
+def _is_same(one: FileStatistics, other: FileStatistics) -> bool:
+    return (one.length, one.version) == (other.length, other.version)
 
 
 def _fetch(location: Location, opened: FileStatistics, start: int, stop: int) -> list[bytes]:
@@ -30,7 +56,7 @@ def _fetch(location: Location, opened: FileStatistics, start: int, stop: int) ->
             more, found = location.get(start, stop, opened)
         except (errors.OutOfRangeError, errors.NotFoundError):
             raise _replaced(location) from None
-        if (found.length, found.version) != (opened.length, opened.version):
+        if not _is_same(found, opened):
             raise _replaced(location)
         if not more:
             raise errors.DataLossError(

@@ -2,14 +2,14 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from opdock import FileStatistics, errors
 from opdock.parallel import map_all
 from opdock_fsspec import answers, drivers
-from opdock_fsspec.buckets import BucketLocation
+from opdock_fsspec.buckets import BucketLocation, Listing
 from opdock_fsspec.drivers import Driver
 from opdock_fsspec.location import FOLDER, Received, nanoseconds
 
@@ -41,7 +41,7 @@ class S3Location(BucketLocation):
         metadata = self.request(self._call("head_object", **self._object))["ResponseMetadata"]
         return answers.describe(200, metadata["HTTPHeaders"])[1]
 
-    def listing(self, prefix: str, page_size: int = 1000) -> Iterator[tuple[str, FileStatistics]]:
+    def listing(self, prefix: str, page_size: int = 1000, has_folders: bool = True) -> Listing:
         query = {"Prefix": prefix, "Delimiter": "/", "MaxKeys": page_size}
         if self.bucket.endswith("--x-s3"):  # A directory bucket takes only whole folders.
             query["Prefix"] = self.inside
@@ -66,7 +66,7 @@ class S3Location(BucketLocation):
                 status, headers = metadata["HTTPStatusCode"], metadata["HTTPHeaders"]
                 offset, found = answers.describe(status, headers)
                 end = min(stop, found.length)
-                return await answers.receive(body.read, offset, start, end), found
+                return await answers.receive(self, body.read, offset, start, end), found
             finally:
                 body.close()
 

@@ -20,6 +20,7 @@ ASKINGS, ASKINGS_AMONG_NODES = 32, 256
 
 
 class WebLocation(HttpLocation):
+    can_start_anywhere = True
     _askings = ASKINGS
 
     def __init__(self, path: str) -> None:

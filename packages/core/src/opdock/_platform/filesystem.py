@@ -49,6 +49,13 @@ class FileSystem(ABC):
     @abstractmethod
     def stat(self, path: str) -> FileStatistics: ...
 
+    def open_ahead(self, path: str, length: int, expected: FileStatistics) -> RandomAccessFile:
+        """`open_read`, for one who will read `length` bytes from the start, and then go on.
+
+        `expected` is what `stat` or a listing gave some time ago, and may no longer be true.
+        """
+        return self.open_read(path)
+
     def list_dir(self, path: str) -> list[str]:
         """The names in a folder, in any order."""
         raise self._unsupported("list", path)

@@ -84,6 +84,8 @@ class Snapshot:
     ) -> Iterator[T]:
         """`items`, from `file`, which is looked at again after `every` so many."""
         request.opened, count = None, 0
+        if self._is_remote:
+            request.expected = self._statistics[file]
         try:
             for item in items:
                 if not count:

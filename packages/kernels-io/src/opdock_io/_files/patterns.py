@@ -21,13 +21,14 @@ from opdock.parallel import map_all
 from opdock.paths import PathLike, expand_home
 from opdock_io._files.matches import flaw_in_sets, repeats, without_aliases, without_extras
 from opdock_io._files.replacement import finish_replacements
-from opdock_io._files.shard_names import ShardSet, parse_set
+from opdock_io._files.shard_names import ShardSet, parse_set, parse_shard
 
 T = TypeVar("T")
 Files: TypeAlias = PathLike | Iterable[PathLike]
 _Found: TypeAlias = dict[str, opdock.FileStatistics | None]
 
 REMOTE_REQUESTS = 16
+_REMOTE_LOOK_UPS = 64  # Their answers take no memory.
 _WILDCARD = re.compile(r"[*?\[]")
 _FRESH_SECONDS = 10
 _PART = (
@@ -79,7 +80,9 @@ def expand(files: Files, *, strict: bool = True, as_records: bool = True) -> Exp
     names, result = names_in(files), Expansion()
     strict = strict and not isinstance(files, Expansion)
     named: list[str] = []
-    for name, literal in zip(names, _just_told(files) or _literals(names), strict=True):
+    told = _just_told(files) or _listed_shards(names)
+    result.is_listed = bool(told) and getattr(files, "is_listed", True)
+    for name, literal in zip(names, told or _literals(names), strict=True):
         if literal:
             named.append(name)
             result.append(name)
@@ -180,6 +183,15 @@ def _just_told(files: Files) -> list[opdock.FileStatistics | None]:
     return told if all(told) else []
 
 
+def _listed_shards(names: list[str]) -> list[opdock.FileStatistics | None]:
+    """The same from a listing, where they are many remote shards, and a fair part of one set."""
+    first = len(names) > REMOTE_REQUESTS and is_remote(names[0]) and parse_shard(names[0])
+    if not first or first[0].size > 100 * len(names) or not set(names) <= set(first[0].paths()):
+        return []
+    told = list(map((files_starting(os.path.commonprefix(names)) or {}).get, names))
+    return told if all(told) else []
+
+
 def _literals(names: list[str]) -> list[opdock.FileStatistics | bool | None]:
     """For each name that is a file as it stands, True or, if it is remote, its statistics."""
     literals: list[opdock.FileStatistics | bool | None]
@@ -275,7 +287,7 @@ def _flaw(
 
 
 def for_each(function: Callable[[str], T], paths: Sequence[str]) -> list[T]:
-    threads = REMOTE_REQUESTS if paths and is_remote(paths[0]) else 1
+    threads = _REMOTE_LOOK_UPS if paths and is_remote(paths[0]) else 1
     return map_all(function, list(paths), threads)
 
 

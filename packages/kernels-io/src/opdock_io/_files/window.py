@@ -45,8 +45,12 @@ class Window:
         on_gap: Callable[[str], None] | None = None,
         prepare: Callable[[Bytes, int], Any] | None = None,
     ) -> None:
-        self._file = file = opdock.env().file_system(request.path).open_read(request.path)
-        self._request, self._first, self._prepare = request, position, prepare
+        files = opdock.env().file_system(request.path)
+        if request.expected and not position:
+            file = files.open_ahead(request.path, request.size, request.expected)
+        else:
+            file = files.open_read(request.path)
+        self._file, self._request, self._first, self._prepare = file, request, position, prepare
         self.data, self.offset, self.is_over = _NO_BYTES, position, False
         self.prepared: Any = None
         self._pieces: Generator[_Piece, None, None] | None = None

@@ -1,14 +1,16 @@
 """Which `Reader` reads some files, and what a saved state calls it."""
 
+import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import compress
 from typing import Any, TypeAlias
 
 import opdock
 from opdock.errors import InvalidArgumentError, PluginWarning
+from opdock.parallel import OrderedMap
 from opdock_io._files.compression import HEAD_SIZE
-from opdock_io._files.patterns import Expansion, sizes_of
+from opdock_io._files.patterns import Expansion, Files, expand, is_remote, sizes_of
 
 #: A `Reader`, the name of the op that makes one, or None to go by the first bytes.
 Choice: TypeAlias = str | opdock.Reader | None
@@ -16,13 +18,20 @@ Choice: TypeAlias = str | opdock.Reader | None
 _SCALARS = bool, int, float, str, bytes, type(None)
 
 
-def reader_for(paths: Sequence[str], given: Choice) -> opdock.Reader:
-    """`given`, or else the format that claims the first bytes in `paths`, or else TFRecord."""
-    if isinstance(given, opdock.Reader):
-        return given
-    if not isinstance(given, str | None):
+def paths_and_reader(files: Files, given: Choice) -> tuple[Expansion, opdock.Reader]:
+    """The reader is `given`, or else the format that claims the first bytes, or else TFRecord."""
+    if not isinstance(given, opdock.Reader | str | None):
         raise InvalidArgumentError(f"{given!r:.80} is neither a Reader nor an op that makes one.")
-    return make_reader(given or _claimant(paths) or "TFRecordReader")
+    is_open = given is None and opdock.current_runtime().registry(opdock.FormatSpec).candidates
+    first, early = _first_if_remote(files) if is_open else None, None
+    if first:  # To fetch it during the search saves a round trip.
+        early = OrderedMap(_head, [first], 1, 2)
+    paths = expand(files, as_records=given != "WholeFileReader")
+    if is_open and (path := _first_with_size(paths)):
+        given = claimant_of(path, next(iter(early)) if early and path == first else _head(path))
+    if isinstance(given, opdock.Reader):
+        return paths, given
+    return paths, make_reader(given or "TFRecordReader")
 
 
 def make_reader(name: str, /, **attrs: Any) -> opdock.Reader:
@@ -34,15 +43,22 @@ def make_reader(name: str, /, **attrs: Any) -> opdock.Reader:
     raise InvalidArgumentError(f"The op {name!r} does not make a Reader.")
 
 
-def _claimant(paths: Sequence[str]) -> str | None:
-    registry = opdock.current_runtime().registry(opdock.FormatSpec)
-    told = paths.told() if isinstance(paths, Expansion) else {}
+def _first_if_remote(files: Files) -> str | None:
+    first = files[0] if isinstance(files, list) and files else files
+    is_plain = isinstance(first, str) and "://" in first and not re.search(r"[*[@]", first)
+    return first if is_plain and is_remote(first) else None
+
+
+def _first_with_size(paths: Expansion) -> str | None:
+    """Looking into one without a size would use a pipe up."""
+    told = paths.told()
     sizes = (each.length if (each := told.get(path)) else sizes_of([path])[0] for path in paths)
-    with_size = compress(paths, sizes)  # Looking would use a pipe up.
-    if not registry.candidates or (path := next(with_size, None)) is None:
-        return None
+    return next(compress(paths, sizes), None)
+
+
+def _head(path: str) -> bytes:
     with opdock.env().file_system(path).open_read(path) as file:
-        return claimant_of(path, file.read(0, HEAD_SIZE))
+        return file.read(0, HEAD_SIZE)
 
 
 def claimant_of(path: str, head: bytes) -> str | None:

@@ -14,8 +14,8 @@ from opdock.errors import InvalidArgumentError, OutOfRangeError
 from opdock.parallel import map_all
 from opdock_io._datasets.options import integer
 from opdock_io._examples.parsing.decoder import Decoder, batch_slices
-from opdock_io._files.patterns import Files, expand_files, is_remote
-from opdock_io._formats.choosing import Choice, reader_for
+from opdock_io._files.patterns import Files, is_remote
+from opdock_io._formats.choosing import Choice, paths_and_reader
 from opdock_io._formats.indexing import index_of, records_at
 from opdock_io._native.jit import Ints
 from opdock_io._native.records import Records
@@ -43,8 +43,8 @@ class IndexedRecords:
     ) -> None:
         limit = integer("max_open_files", max_open_files, range(1, 1 << 30))
         self._decoder = None if features is None else _example_decoder(features)
-        self._paths = paths = expand_files(files)
-        self._index = index_of(reader_for(paths, reader), paths, index, limit)
+        paths, reader = paths_and_reader(files, reader)
+        self._paths, self._index = paths, index_of(reader, paths, index, limit)
         self._count, self._is_remote = len(self._index), is_remote(paths[0])
         self._firsts = np.cumsum([0, *self._index.counts], dtype=np.int64)
         self._first_list: list[int] = self._firsts.tolist()

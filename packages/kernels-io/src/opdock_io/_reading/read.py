@@ -16,9 +16,9 @@ from opdock_io._datasets.catalog import Catalog
 from opdock_io._datasets.options import Options, OtherOptions, checked
 from opdock_io._datasets.source import Source
 from opdock_io._examples.parsing.decoder import BytesDecoder, Decoder, NamedBytesDecoder
-from opdock_io._files.patterns import Files, expand, is_remote
+from opdock_io._files.patterns import Files, is_remote
 from opdock_io._files.pinned import pinned
-from opdock_io._formats.choosing import Choice, make_reader, reader_for
+from opdock_io._formats.choosing import Choice, make_reader, paths_and_reader
 from opdock_io._reading.dataset import Dataset
 from opdock_io.features import Features
 
@@ -175,8 +175,8 @@ def read(
 def source_of(
     files: Files, reader: Choice, options: Options, decoder: Decoder | None = None
 ) -> Source:
-    fields, paths = checked(options), pinned(expand(files, as_records=reader != "WholeFileReader"))
-    reader = reader_for(paths, reader)
+    fields, (found, reader) = checked(options), paths_and_reader(files, reader)
+    paths = pinned(found)
     catalog = Catalog(reader, paths, fields.pop("record_counts", None), fields.pop("index", None))
     kind = Source
     if fields.get("shuffle") == "global":
