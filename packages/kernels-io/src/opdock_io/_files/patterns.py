@@ -188,7 +188,7 @@ def _listed_shards(names: list[str]) -> list[opdock.FileStatistics | None]:
     first = len(names) > REMOTE_REQUESTS and is_remote(names[0]) and parse_shard(names[0])
     if not first or first[0].size > 100 * len(names) or not set(names) <= set(first[0].paths()):
         return []
-    told = list(map((files_starting(os.path.commonprefix(names)) or {}).get, names))
+    told = list(map((files_starting(first[0].stem) or {}).get, names))
     return told if all(told) else []
 
 
