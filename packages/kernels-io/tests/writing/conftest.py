@@ -1,12 +1,14 @@
 import gzip
 import struct
 import zlib
+from math import inf
 from pathlib import Path
 
 import pytest
 from crc32c import crc32c
 
 import opdock
+from opdock_io._examples.encoding import entries
 from opdock_protos.example import Example
 from opdock_testing import FaultyFileSystem, isolated_runtime
 
@@ -58,3 +60,14 @@ def disk():
     faulty = FaultyFileSystem(opdock.env().file_system(""))
     with isolated_runtime(file_systems={"": faulty}).activate():
         yield faulty
+
+
+@pytest.fixture
+def compile_values(monkeypatch):
+    """Chooses the way that plain values are encoded, which otherwise changes as a process runs."""
+
+    def choose(is_compiled):
+        monkeypatch.setattr(entries, "_compiled", None)
+        monkeypatch.setattr(entries, "_values_before_compiling", 0 if is_compiled else inf)
+
+    return choose

@@ -20,6 +20,11 @@ SCALARS = {
 DTYPES = {"int64": "int64", "float": "float32", "bytes": "string"}
 
 
+@pytest.fixture(autouse=True, params=["python", "compiled"])
+def _each_way(request, compile_values):
+    compile_values(request.param == "compiled")
+
+
 @pytest.fixture
 def written(tmp_path, records_in, decode):
     def written(data, **options):
@@ -159,11 +164,14 @@ def test_bad_data(written, data, message):
         (np.ma.array([2**60 + 1, 2], mask=[False, True]), [[2**60 + 1], None]),
         (io.Ragged(np.arange(8).reshape(4, 2), np.int32([1, 1, 3])), [[], [2, 3, 4, 5]]),
         (io.Ragged.from_rows([[], [1, 2], []], int).to_sparse(), [[], [1, 2], []]),
-        (iter([1, 2]), [[1], [2]]),
     ],
 )
 def test_columns(written, column, rows):
     assert written({"x": column}) == [{} if row is None else {"x": ("int64", row)} for row in rows]
+
+
+def test_a_column_may_be_an_iterator(written):
+    assert written({"x": iter([1, 2])}) == [{"x": ("int64", [1])}, {"x": ("int64", [2])}]
 
 
 @pytest.mark.skipif(np.finfo(np.longdouble).maxexp <= 1024, reason="longdouble is float64 here")

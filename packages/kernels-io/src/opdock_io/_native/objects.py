@@ -96,7 +96,7 @@ def to_bytes(spans: Ints) -> NDArray[np.object_]:
 
 
 @primitive(INT, INT, INT)
-def _new_bytes(context: Any, builder: Any, address: Any, size: Any) -> Any:
+def new_bytes(context: Any, builder: Any, address: Any, size: Any) -> Any:
     """A new reference, or 0 if memory ran out. An `address` of 0 leaves the contents unset."""
     python = context.get_python_api(builder)
     made = python.bytes_from_string_and_size(builder.inttoptr(address, I8.as_pointer()), size)
@@ -106,7 +106,7 @@ def _new_bytes(context: Any, builder: Any, address: Any, size: Any) -> Any:
 
 
 @primitive(types.void, INT)
-def _release(context: Any, builder: Any, identity: Any) -> None:
+def release(context: Any, builder: Any, identity: Any) -> None:
     python = context.get_python_api(builder)
     python.decref(builder.inttoptr(identity, python.pyobj))
 
@@ -118,10 +118,10 @@ def _create_strings(spans: Ints, array_identity: int) -> int:
     large = 0
     for i in range(len(spans)):
         is_large = spans[i, 1] >= _LARGE
-        string = _new_bytes(0 if is_large else spans[i, 0], spans[i, 1])
+        string = new_bytes(0 if is_large else spans[i, 0], spans[i, 1])
         if string == 0:
             return -1
-        _release(load64(slots, 8 * i))
+        release(load64(slots, 8 * i))
         store64(slots, 8 * i, string)
         large += is_large
     return large

@@ -2,16 +2,25 @@
 
 import itertools
 import sys
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Generator, Iterable, Mapping
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
 
+import opdock
 from opdock.errors import InvalidArgumentError
+from opdock.parallel import Pool
 from opdock.paths import PathLike
-from opdock_io._examples.encoding.columns import Table
 from opdock_io._examples.encoding.rows import RowEncoder
 from opdock_io._examples.encoding.schema import Schema, Specs, is_arrow_table, is_table
+from opdock_io._writing.framing import FRAME_BYTES, Spans
 from opdock_io._writing.records import RecordWriter, all_or_nothing
 from opdock_io.columns import Ragged, Sparse
+
+if TYPE_CHECKING:
+    from opdock_io._examples.encoding.columns import Encoded, Table
+
+_BLOCKS_WORTH_THREADS = 2
+_MOST_THREADS = 3  # They encode faster than one file is written.
 
 
 class ExampleWriter(RecordWriter):
@@ -42,8 +51,8 @@ class ExampleWriter(RecordWriter):
         self, columns: Mapping[str, Any], missing: Mapping[str, Any] | None = None
     ) -> None:
         """Appends an Example per row. `missing[name][row]` leaves a feature out of that row."""
-        for block in list(Table(self._schema, columns, missing).blocks(self._next_row())):
-            self.write_many(block)
+        for block in list(_blocks(_table(self._schema, columns, missing), self._next_row())):
+            self._output.write_after_pending(block)
 
     def _next_row(self) -> int:
         return self._output.count + len(self._output.pending)
@@ -65,7 +74,7 @@ def write_examples(
     """
     schema = Schema(features)
     if hasattr(data, "items") or is_arrow_table(data):
-        table = Table(schema, data)
+        table = _table(schema, data)
         with all_or_nothing(
             RecordWriter(path, compression, shards=shards, total=len(table))
         ) as writer:
@@ -129,11 +138,36 @@ def _write_batches(writer: RecordWriter, schema: Schema, batches: Iterable[Any])
                 f"The batch at row {first_row:,} has no features, so its rows cannot be counted.",
                 remedy="Read with no batch_size.",
             )
-        table = Table(schema, batch)
+        table = _table(schema, batch)
         _write_table(writer, table, first_row)
         first_row += len(table)
 
 
-def _write_table(writer: RecordWriter, table: Table, first_row: int) -> None:
-    for block in table.blocks(first_row):
-        writer.write_many(block)
+def _table(schema: Schema, columns: Any, missing: Mapping[str, Any] | None = None) -> "Table":
+    from opdock_io._examples.encoding.columns import Table  # It loads numba.
+
+    return Table(schema, columns, missing)
+
+
+def _write_table(writer: RecordWriter, table: "Table", first_row: int) -> None:
+    with closing(_blocks(table, first_row)) as blocks:
+        for block in blocks:
+            writer._output.write_after_pending(block)
+
+
+def _blocks(table: "Table", first_row: int) -> Generator[Spans, None, None]:
+    """Other threads encode while the caller writes. None reads the table afterwards."""
+    from opdock_io._writing.compiled_framing import frame_in_place
+
+    def framed(encode: Callable[[], "Encoded"]) -> Spans:
+        frame_in_place(*(encoded := encode()))
+        return Spans(*encoded, are_framed=True)
+
+    calls = table.blocks(first_row, FRAME_BYTES)
+    first = list(itertools.islice(calls, _BLOCKS_WORTH_THREADS))
+    threads = min(opdock.env().num_schedulable_cpus() - 1, _MOST_THREADS)
+    if len(first) < _BLOCKS_WORTH_THREADS or not threads:
+        yield from map(framed, itertools.chain(first, calls))
+        return
+    with closing(Pool(threads)) as pool:
+        yield from pool.map(framed, itertools.chain(first, calls), lambda: threads + 1)

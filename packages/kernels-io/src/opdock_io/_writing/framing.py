@@ -2,19 +2,40 @@
 
 import struct
 from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from opdock.parallel import Pool
 from opdock_io._native.checksum import crc32c, mask
-from opdock_io.columns import Ragged
 
-FRAME_BYTES = 16
+FRAME_BYTES, _HEADER_BYTES = 16, 12
 
 # A library call per record is the cheaper way for large records, and spares a few the compiler.
 _LARGE_RECORD = 16 << 10
 _FEW_RECORDS = 256
 _TOO_LARGE_TO_COPY = 256 << 10
+_WORTH_A_THREAD = 4 << 20
 _PIECE_BYTES = 256 << 10  # Stays in cache, and is reused by the allocator without page faults.
+
+
+class Spans(NamedTuple):
+    """Record `i` has `lengths[i]` bytes from `starts[i]` on. Those that `are_framed` are a file."""
+
+    data: np.ndarray
+    starts: np.ndarray
+    lengths: np.ndarray
+    are_framed: bool = False
+
+    def pieces(self, rows: slice) -> Iterator[memoryview]:
+        """The bytes of a TFRecord file that holds some of the records."""
+        starts, lengths = self.starts[rows], self.lengths[rows]
+        if self.are_framed and rows.step in (None, 1):
+            yield self.data.data[starts[0] - _HEADER_BYTES : starts[-1] + lengths[-1] + 4]
+        else:
+            yield from _frame(self.data, starts.copy(), lengths.copy())
 
 
 def frame_list(records: list[bytes]) -> Iterator[bytes | memoryview]:
@@ -25,29 +46,24 @@ def frame_list(records: list[bytes]) -> Iterator[bytes | memoryview]:
         if ends[-1] < _LARGE_RECORD * len(records):
             yield from _frame(np.frombuffer(b"".join(records), np.uint8), ends - lengths, lengths)
             return
-    yield from frame_each(records)
+    yield from frame_each(records, may_use_threads=True)
 
 
-def frame_each(records: list[bytes]) -> Iterator[bytes]:
+def frame_each(records: list[bytes], *, may_use_threads: bool = False) -> Iterator[bytes]:
     """Like `frame_list`, and never compiles."""
     parts = []
     for record in records:
         length = struct.pack("<Q", len(record))
         parts += [length, _checksum(length)]
         if len(record) < _TOO_LARGE_TO_COPY:
-            parts.append(record)
-        else:
+            parts += [record, _checksum(record)]
+            continue
+        with closing(Pool(may_use_threads and len(record) >= _WORTH_A_THREAD)) as pool:
+            checksum = pool.submit(partial(_checksum, record))
             yield b"".join(parts)
             yield record
-            parts.clear()
-        parts.append(_checksum(record))
+            parts = [checksum.result()]
     yield b"".join(parts)
-
-
-def frame_rows(records: Ragged, rows: slice) -> Iterator[memoryview]:
-    """The same for some of the rows of a Ragged of bytes."""
-    starts = np.array(records.row_splits[:-1][rows])
-    return _frame(records.values, starts, records.row_splits[1:][rows] - starts)
 
 
 def _frame(data: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> Iterator[memoryview]:

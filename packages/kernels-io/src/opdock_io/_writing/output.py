@@ -14,7 +14,6 @@ from opdock_io._writing import framing as _framing
 from opdock_io._writing.deflate import Deflater, compression_for
 from opdock_io._writing.shards import AtomicSet, shard_paths
 from opdock_io._writing.signals import SignalsDeferred
-from opdock_io.columns import Ragged
 
 CLOSED = "is closed"
 
@@ -93,16 +92,16 @@ class Output:
             if places or self.ended != CLOSED:
                 self._check_open()
 
-    def write_after_pending(self, records: bytes | Ragged) -> None:
+    def write_after_pending(self, records: bytes | _framing.Spans) -> None:
         with self._lock, SignalsDeferred():
             self._check_open()
             if isinstance(records, bytes):
                 self.pending.append(records)
             with self._ending_on_failure():
                 self._drain()
-                if isinstance(records, Ragged):
-                    for stream, rows in self._route(len(records)):
-                        for piece in _framing.frame_rows(records, rows):
+                if isinstance(records, _framing.Spans):
+                    for stream, rows in self._route(len(records.starts)):
+                        for piece in records.pieces(rows):
                             stream.write(piece)
 
     def _check_open(self) -> None:

@@ -15,7 +15,7 @@ from opdock.unclosed import is_normal_end
 from opdock_io._examples.encoding.schema import is_table
 from opdock_io._examples.encoding.values import BadValue, as_column, to_bytes
 from opdock_io._examples.encoding.wire import check_size
-from opdock_io._writing.framing import FRAME_BYTES
+from opdock_io._writing.framing import FRAME_BYTES, Spans
 from opdock_io._writing.output import Output
 from opdock_io.columns import Ragged
 
@@ -133,7 +133,7 @@ def _as_bytes(record: Any) -> bytes:
         raise InvalidArgumentError(f"A record {problem}.") from None
 
 
-def _as_rows_of_bytes(records: Ragged) -> Ragged:
+def _as_rows_of_bytes(records: Ragged) -> Spans:
     try:
         records = as_column(records)
         values = records.values
@@ -141,8 +141,9 @@ def _as_rows_of_bytes(records: Ragged) -> Ragged:
             raise BadValue("must have a flat uint8 array as its values")
     except BadValue as problem:
         raise InvalidArgumentError(f"A Ragged of records {problem}.") from None
-    check_size(int(records.row_lengths().max(initial=0)), "A record")
-    return Ragged(np.ascontiguousarray(values), records.row_splits)
+    lengths = records.row_lengths()
+    check_size(int(lengths.max(initial=0)), "A record")
+    return Spans(np.ascontiguousarray(values), records.row_splits[:-1], lengths)
 
 
 def _disown_after_fork() -> None:

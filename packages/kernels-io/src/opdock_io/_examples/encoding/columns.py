@@ -1,7 +1,9 @@
 """Encodes columns into Examples, a block of rows at a time, with no Python object per value."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, compress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,40 +11,68 @@ from numpy.typing import NDArray
 
 from opdock.errors import InvalidArgumentError
 from opdock_io._examples.encoding import wire as _wire
+from opdock_io._examples.encoding.entries import entries
+from opdock_io._examples.encoding.prepending import MAX_HEAD, MAX_HEADS, MAX_VARINT, SLACK
 from opdock_io._examples.encoding.schema import Field, Schema, as_dict
+from opdock_io._examples.encoding.table_kernels import add_up_strings, encode_rows
 from opdock_io._examples.encoding.values import (
     FLOAT,
     INT,
+    STRING,
     BadValue,
     Values,
     as_column,
     find_nans,
     flatten,
-    from_uniform,
 )
+from opdock_io._native.objects import identity
 from opdock_io.columns import Ragged
 
-# A block stays in cache while each column is written across it, but each costs a few calls.
-_BLOCK_BYTES, _BYTES_PER_COLUMN = 512 << 10, 12 << 10
-_FIRST_BLOCK_ROWS, _MAX_BLOCK_ROWS = 8, 1 << 16
-_MAX_BLOCK_BYTES = 16 << 20
+# Rows are checked and converted in long stretches, since that costs some calls for each column.
+# A stretch is encoded in blocks, which stay in cache until they are written.
+_STRETCH_BYTES, _BYTES_PER_COLUMN, _MAX_STRETCH_BYTES = 8 << 20, 256 << 10, 128 << 20
+_BLOCK_BYTES = 2 << 20
+_SAMPLE_ROWS = 8
 
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+#: Bytes, and the starts and lengths of the Examples in them.
+Encoded = tuple[NDArray[np.uint8], Ints, Ints]
 
 
 class _Column(NamedTuple):
     field: Field
     rows: Any
-    missing: Mask
+    size: int
+    missing: Mask | None
 
 
 class _Cells(NamedTuple):
-    """One column of a block: row `i` has the payload `payloads[splits[i] : splits[i + 1]]`."""
+    """A stretch of a column. Without a `kind`, its values are the bytes of whole entries.
 
-    payloads: NDArray[np.uint8]
-    splits: Ints
-    missing: Mask
+    `splits` are the rows' in `values`, or how many values each row has.
+    """
+
+    rule: NDArray[np.uint8]
+    kind: str | None
+    values: Any
+    splits: Ints | int
+    missing: Mask | None
+
+    def as_row(self) -> tuple[int, ...]:
+        """For `encode_rows`."""
+        splits = (self.splits, 0) if isinstance(self.splits, int) else (0, identity(self.splits))
+        missing = 0 if self.missing is None else identity(self.missing)
+        rule, tag = self.rule, _wire.LIST_TAGS[self.kind] if self.kind else 0
+        return (
+            tag,
+            identity(rule),
+            len(rule),
+            identity(self.values),
+            len(self.values),
+            *splits,
+            missing,
+        )
 
 
 class Table:
@@ -59,47 +89,76 @@ class Table:
             for field in schema.fields(columns)
             if columns[field.name] is not None
         ]
-        for field, _, mask in self._columns:
-            if len(mask) != len(self):
+        for field, _, size, _ in self._columns:
+            if size != len(self):
                 raise InvalidArgumentError(
-                    f"The feature {field.name!r} has {len(mask):,} rows, but "
+                    f"The feature {field.name!r} has {size:,} rows, but "
                     f"{self._columns[0].field.name!r} has {len(self):,}. Columns have one length."
                 )
 
     def __len__(self) -> int:
-        return len(self._columns[0].missing) if self._columns else 0
+        return self._columns[0].size if self._columns else 0
 
-    def blocks(self, first_row: int) -> Iterator[Ragged]:
-        """The Examples, as rows of bytes. Errors count rows from `first_row`."""
-        block_bytes = min(_BLOCK_BYTES + _BYTES_PER_COLUMN * len(self._columns), _MAX_BLOCK_BYTES)
-        start, count = 0, _FIRST_BLOCK_ROWS
+    def blocks(self, first_row: int, gap: int) -> Iterator[Callable[[], Encoded]]:
+        """Calls that give the Examples, on any thread, with `gap` spare bytes around and between.
+
+        Errors count rows from `first_row`.
+        """
+        most = min(_STRETCH_BYTES + _BYTES_PER_COLUMN * len(self._columns), _MAX_STRETCH_BYTES)
+        start, count = 0, self._first_count(most)
         while start < len(self):
             rows = slice(start, min(start + count, len(self)))
-            block = self._encode(rows, first_row + start)
-            yield block
-            fitting = block_bytes * len(block) // len(block.values) + 1
-            start, count = rows.stop, min(fitting, 256 * count, _MAX_BLOCK_ROWS)
+            found = (_cells(column, rows, first_row + start) for column in self._columns)
+            stretch = _Stretch(list(filter(None, found)), rows.stop - start, first_row + start, gap)
+            yield from stretch.blocks()
+            start, count = rows.stop, min(most * count // int(stretch.room[-1]) + 1, 1024 * count)
 
-    def _encode(self, rows: slice, first_row: int) -> Ragged:
-        kernels = _wire.kernels()
-        sizes = np.zeros(rows.stop - rows.start, np.int64)
-        entries = []
-        for column in self._columns:
-            if column.missing[rows].all():  # Its dtype is a guess, and must not settle the kind.
-                continue
-            payloads, splits, missing = _cells(column, rows, first_row)
-            key, kind = np.frombuffer(column.field.key, np.uint8), column.field.kind
-            tag, skip = _wire.LIST_TAGS[kind][0] if kind else 0, missing.view(np.uint8)
-            kernels.add_entry_sizes(len(key), tag, splits, skip, sizes)
-            entries.append((key, tag, payloads, splits, skip))
-        largest = int(sizes.argmax())
-        _wire.check_size(int(sizes[largest]) + 6, f"The Example in row {first_row + largest:,}")
-        out = np.empty(sizes.sum() + 6 * len(sizes), np.uint8)
-        row_splits = np.zeros(len(sizes) + 1, np.int64)
-        kernels.start_examples(sizes, row_splits, out)
-        for entry in entries:
-            kernels.put_entries(*entry, sizes, out)
-        return Ragged(out[: row_splits[-1]], row_splits)
+    def _first_count(self, most: int) -> int:
+        """The size of objects is not known until some have been encoded."""
+        size = 1
+        for _, rows, _, _ in self._columns:
+            values = rows.values if isinstance(rows, Ragged) else rows
+            if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf":
+                return _SAMPLE_ROWS
+            size += MAX_VARINT * values.size + MAX_HEADS * len(rows)
+        return most * len(self) // size + 1
+
+
+class _Stretch:
+    """`room[i]` is the most bytes that the first `i` of its rows can take."""
+
+    def __init__(self, columns: list[_Cells], count: int, first_row: int, gap: int) -> None:
+        self._columns, self._count, self._first_row, self._gap = columns, count, first_row, gap
+        self._table = np.array([each.as_row() for each in columns], np.int64).reshape(-1, 8)
+        self.room, each_row = np.zeros(count + 1, np.int64), gap + MAX_HEAD
+        for rule, kind, values, splits, _ in columns:
+            each_row += MAX_HEADS + len(rule) - _wire.RULE_SIZE
+            value_size = MAX_VARINT if kind == INT else 4 if kind == FLOAT else 1
+            if kind == STRING:
+                add_up_strings(identity(values), totals := np.zeros(len(values) + 1, np.int64))
+                self.room += totals[
+                    np.arange(count + 1) * splits if type(splits) is int else splits
+                ]
+            elif isinstance(splits, int):
+                each_row += value_size * splits
+            else:
+                self.room += value_size * splits
+        self.room += np.arange(count + 1, dtype=np.int64) * each_row
+
+    def blocks(self) -> Iterator[Callable[[], Encoded]]:
+        start = 0
+        while start < self._count:
+            stop = min(int(self.room.searchsorted(self.room[start] + _BLOCK_BYTES)), self._count)
+            yield partial(self._encode, start, start := stop)
+
+    def _encode(self, start: int, stop: int) -> Encoded:
+        out = np.empty(self.room[stop] - self.room[start] + self._gap + SLACK, np.uint8)
+        starts, lengths = np.empty((2, stop - start), np.int64)
+        encode_rows(self._table, self._count, start, self._gap, out, starts, lengths)
+        if len(out) > _wire.MAX_MESSAGE_BYTES:
+            row = self._first_row + start + lengths.argmax()
+            _wire.check_size(int(lengths.max()), f"The Example in row {row:,}")
+        return out, starts, lengths
 
 
 def _checked(field: Field, column: Any, missing: Any) -> _Column:
@@ -110,18 +169,18 @@ def _checked(field: Field, column: Any, missing: Any) -> _Column:
         masks = [_checked_mask(mask, count) for mask in given if mask is not None]
     except BadValue as problem:
         raise field.error(problem) from None
-    mask = np.any(masks, axis=0) if masks else np.zeros(count, bool)
-    if field.kind is None and not mask.all():
+    mask = np.any(masks, axis=0) if any(each.any() for each in masks) else None
+    if field.kind is None and count and (mask is None or not mask.all()):
         field.look_ahead(_samples(rows, mask))
-    return _Column(field, rows, mask)
+    return _Column(field, rows, count, mask)
 
 
-def _samples(rows: Any, missing: Mask) -> Iterable[Any]:
+def _samples(rows: Any, missing: Mask | None) -> Iterable[Any]:
     """Values that can tell a column's kind. A typed array's dtype does so at once."""
     values = rows.values if isinstance(rows, Ragged) else rows
     if isinstance(values, np.ndarray) and (values.dtype != object or not values.size):
         return [values[:0]]
-    return (row for row, skip in zip(rows, missing, strict=False) if not skip)
+    return rows if missing is None else compress(rows, ~missing)
 
 
 def _checked_mask(missing: Any, rows: int) -> Mask:
@@ -131,91 +190,58 @@ def _checked_mask(missing: Any, rows: int) -> Mask:
     return mask
 
 
-def _cells(column: _Column, rows: slice, first_row: int) -> _Cells:
-    field, block, missing = column.field, column.rows[rows], column.missing[rows]
-    if len(block) != len(missing) or len(column.rows) != len(column.missing):
+def _cells(column: _Column, rows: slice, first_row: int) -> _Cells | None:
+    field, block = column.field, column.rows[rows]
+    missing = None if column.missing is None else column.missing[rows]
+    if isinstance(block, np.ndarray) and block.dtype == object:
+        block = block.tolist()
+    if isinstance(block, list):
+        block = tuple(block)
+    if len(block) != rows.stop - rows.start or len(column.rows) != column.size:
         raise field.error(BadValue("changed its length while it was being written. Pass a copy"))
-    try:
-        if found := _all_at_once(block, missing):
-            values, splits, absent = _without_nans(field, *found)
-            if field.spec is None or np.all(field.allows(np.diff(splits)) | absent):
-                return _Cells(_pack(field.conform(values), splits), splits, absent)
-    except BadValue:
-        pass  # The row is found below, unless the bad value is under the mask.
-    return _one_by_one(field, block, missing, first_row)
+    if missing is not None and missing.all():  # Its dtype is a guess, and must not settle the kind.
+        return None
+    rule = np.frombuffer(field.rule, np.uint8)
+    with suppress(BadValue):  # The row is found below, unless the bad value is under the mask.
+        if (found := _all_at_once(block)) and found[0].kind:
+            values, splits, absent = _without_nans(field, *found, missing, len(block))
+            counts = splits if isinstance(splits, int) or field.spec is None else np.diff(splits)
+            if field.spec is None or np.all(field.allows(counts) | (absent is not None and absent)):
+                kind, items = field.conform(values)
+                return _Cells(rule, kind, tuple(items) if kind == STRING else items, splits, absent)
+    cells = tuple(block)
+    if missing is not None:
+        cells = tuple(None if skip else c for c, skip in zip(cells, missing.tolist(), strict=True))
+    sizes = np.zeros(len(cells), np.int64)
+    parts = entries(cells, [field], (field.rule,), "in row", first_row, sizes)
+    encoded = Ragged.from_lengths(np.frombuffer(b"".join(parts), np.uint8), sizes)
+    return _Cells(rule, None, encoded.values, encoded.row_splits, None)
 
 
-def _all_at_once(block: Any, missing: Mask) -> tuple[Values, Ints, Mask] | None:
-    """The values, their row splits and the missing rows, if all rows have one form and kind."""
+def _all_at_once(block: Any) -> tuple[Values, Ints | int] | None:
+    """The values and their splits, unless each row is an object that must be looked into."""
     if isinstance(block, Ragged):
         values = flatten(block.values)
-        width = len(values.items) // max(len(block.values), 1)
-        return values, block.row_splits * width, missing
+        return values, block.row_splits * (len(values.items) // max(len(block.values), 1))
     if isinstance(block, np.ndarray):
-        if block.dtype != object:
-            width = block.size // max(len(block), 1)
-            return flatten(block), np.arange(len(block) + 1, dtype=np.int64) * width, missing
-        block = block.tolist()
-    types = set(map(type, block))
-    if type(None) in types:
-        missing = missing | np.array([row is None for row in block])
-    if missing.any():
-        block = [row for row, skip in zip(block, missing.tolist(), strict=True) if not skip]
-        types = set(map(type, block))
-    if not (merged := _merge(block, types)):
-        return None
-    counts = np.zeros(len(missing) + 1, np.int64)
-    counts[1:][~missing] = merged[1]
-    splits = counts.cumsum()
-    # Compiled code trusts them, and another thread may have changed a row since it was counted.
-    return (merged[0], splits, missing) if splits[-1] == len(merged[0].items) else None
+        return flatten(block), block.size // len(block)
+    if type(block[0]) is bytes and set(map(type, block)) == {bytes}:
+        return Values(STRING, block), 1
+    return None
 
 
 def _without_nans(
-    field: Field, values: Values, splits: Ints, missing: Mask
-) -> tuple[Values, Ints, Mask]:
+    field: Field, values: Values, splits: Ints | int, missing: Mask | None, count: int
+) -> tuple[Values, Ints | int, Mask | None]:
     """Makes the rows missing whose one value is a NaN that stands for that."""
     if not field.takes_nan_as_missing(values) or not (nans := find_nans(values.items)).any():
         return values, splits, missing
+    if isinstance(splits, int):
+        splits = np.arange(count + 1, dtype=np.int64) * splits
     counts = np.diff(splits)
     is_lone_nan = (counts == 1) & np.append(nans, False)[splits[:-1]]
     kept = np.repeat(~is_lone_nan, counts)
     items = values.items
     items = tuple(compress(items, kept.tolist())) if type(items) is tuple else items[kept]
-    return Values(FLOAT, items), splits - np.append(0, is_lone_nan.cumsum()), missing | is_lone_nan
-
-
-def _merge(rows: Any, types: set[type]) -> tuple[Values, Any] | None:
-    """The values in a list of like rows, and each row's count."""
-    counts: Any = 1
-    if types == {np.ndarray} and len({row.dtype for row in rows}) == 1 and rows[0].dtype != object:
-        return flatten(np.concatenate(rows, axis=None)), [row.size for row in rows]
-    if types and types <= {list, tuple}:
-        rows, counts = list(chain.from_iterable(rows)), list(map(len, rows))
-        types = set(map(type, rows))
-    values = from_uniform(rows, types) if rows else Values(None, [])
-    return values and (values, counts)
-
-
-def _pack(values: Values, splits: Ints) -> Any:
-    """The payloads of `values`. `splits` becomes their splits."""
-    if values.kind == FLOAT:
-        splits *= 4
-        return values.items.view(np.uint8)
-    kernels = _wire.kernels()
-    pack = kernels.pack_integers if values.kind == INT else kernels.pack_strings
-    return pack(values.items, splits)
-
-
-def _one_by_one(field: Field, block: Any, missing: Mask, first_row: int) -> _Cells:
-    missing, payloads = missing.copy(), [b""] * len(block)
-    for row, value in enumerate(block):
-        try:
-            if missing[row] or (values := field.values_of(value)) is None:
-                missing[row] = True
-            else:
-                payloads[row] = _wire.payload(values)
-        except BadValue as problem:
-            raise field.error(problem, f" in row {first_row + row:,}") from None
-    splits = np.cumsum([0, *map(len, payloads)], dtype=np.int64)
-    return _Cells(np.frombuffer(b"".join(payloads), np.uint8), splits, missing)
+    missing = is_lone_nan if missing is None else missing | is_lone_nan
+    return Values(FLOAT, items), splits - np.append(0, is_lone_nan.cumsum()), missing

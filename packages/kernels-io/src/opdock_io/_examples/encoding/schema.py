@@ -2,8 +2,11 @@
 
 import contextlib
 import math
+import sys
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from itertools import pairwise
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -28,13 +31,14 @@ from opdock_io.features import Feature, FixedLenSequenceFeature, RaggedFeature
 #: Each feature's spec, as readers take it, or just its dtype.
 Specs = Mapping[str, Any]
 
+_FIELDS_KEPT = 1 << 15
 _EMPTY = {STRING: [], FLOAT: np.empty(0, FLOAT32), INT: np.empty(0, INT64)}
 
 
 class Field:
     """One feature. Without a spec, it `keeps` the kind of the first value that has one."""
 
-    def __init__(self, name: str, spec: Any, keeps: bool) -> None:
+    def __init__(self, name: str, spec: Any, keeps: bool, has_steps: bool) -> None:
         if not isinstance(name, str):
             raise InvalidArgumentError(f"A feature's name is a str, not {name!r:.60}.")
         if spec is not None and not isinstance(spec, Feature):
@@ -50,11 +54,17 @@ class Field:
             self.key = _wire.delimited(_wire.FIELD_1, self.stored_name.encode())
         except UnicodeEncodeError:
             raise InvalidArgumentError(f"The feature name {name!r} is not valid Unicode.") from None
+        #: What precedes each value: the key, but nothing for the steps of a feature list.
+        self.prefix = b"" if has_steps else self.key
+        tag = _wire.LIST_TAGS[self.kind] if self.kind else 0 if keeps else _wire.ANY_LIST
+        count = -1 if self._size is None else self._size
+        rule = _wire.pack_rule(tag, count, bool(self._repeats), spec is not None)
+        self.rule = bytearray(rule + self.prefix)
 
     def adopt(self, kind: str | None) -> str | None:
         """The kind in which to write a value of `kind`."""
-        if self.kind is None and self._keeps:
-            self.kind = kind
+        if kind and not self.kind and self._keeps:
+            self.kind, self.rule[_wire.RULE_TAG] = kind, _wire.LIST_TAGS[kind]
         return self.kind or kind
 
     def look_ahead(self, column: Iterable[Any]) -> None:
@@ -117,27 +127,42 @@ class Field:
 class Schema:
     """The features of one write. Without `keeps_kinds`, each row is a write of its own."""
 
-    def __init__(self, specs: Specs | None, *, keeps_kinds: bool = True) -> None:
+    def __init__(
+        self, specs: Specs | None, *, keeps_kinds: bool = True, has_steps: bool = False
+    ) -> None:
         if specs is not None and not isinstance(specs, Mapping):
             raise InvalidArgumentError(
                 f"features= maps each name to a spec or a dtype, but is {specs!r:.60}."
             )
-        self._keeps = keeps_kinds
-        self._fields = {name: Field(name, spec, True) for name, spec in (specs or {}).items()}
+        given = dict(specs or {})
+        self._fields = Memo(
+            lambda name: Field(name, given.get(name), keeps_kinds, has_steps),
+            sys.maxsize if keeps_kinds else _FIELDS_KEPT,
+        )
+        self._renames = [name for name in given if self._fields[name].stored_name != name]
 
     def fields(self, names: Iterable[str]) -> list[Field]:
         """Sorted by key, so that the bytes do not depend on the order of a dict."""
-        by_key: dict[str, Field] = {}
-        for name in names:
-            field = self._fields.get(name) or Field(name, None, self._keeps)
-            if self._keeps:
-                self._fields[name] = field
-            if (other := by_key.setdefault(field.stored_name, field)) is not field:
+        fields = sorted(map(self._fields.__getitem__, names), key=attrgetter("stored_name"))
+        for other, field in pairwise(fields) if self._renames else ():
+            if other.stored_name == field.stored_name:
                 raise InvalidArgumentError(
-                    f"The features {other.name!r} and {name!r} would both be stored as "
+                    f"The features {other.name!r} and {field.name!r} would both be stored as "
                     f"{field.stored_name!r}. Leave one out."
                 )
-        return [by_key[key] for key in sorted(by_key)]
+        return fields
+
+
+class Memo(dict[Any, Any]):
+    """A cache of `make(key)` with up to `limit` items, at the price of a dict look-up."""
+
+    def __init__(self, make: Callable[[Any], Any], limit: int) -> None:
+        self._make, self._limit = make, limit
+
+    def __missing__(self, key: Any) -> Any:
+        if len(self) >= self._limit:
+            self.clear()
+        return self.setdefault(key, self._make(key))
 
 
 def is_arrow_table(data: Any) -> bool:

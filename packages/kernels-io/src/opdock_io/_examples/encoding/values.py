@@ -188,7 +188,7 @@ def _from_scalars(kind: str, items: Sequence[Any]) -> Values:
     return Values(kind, np.array(integers, INT64))
 
 
-def from_uniform(items: Sequence[Any], types: set[type]) -> Values | None:
+def _from_uniform(items: Sequence[Any], types: set[type]) -> Values | None:
     """The values in a list of scalars of one kind, given their types. None for other lists."""
     if types == {bytes}:
         return Values(STRING, items)
@@ -302,7 +302,7 @@ def _from_list(items: Sequence[Any]) -> Values:
     if not items:
         return Values(None, [])
     types = set(map(type, items))
-    if uniform := from_uniform(items, types):
+    if uniform := _from_uniform(items, types):
         return uniform
     kinds = set(map(scalar_kind, types))
     if None not in kinds:
