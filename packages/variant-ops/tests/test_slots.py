@@ -1,8 +1,9 @@
 import random
 
+import numpy as np
 import pytest
 
-from opdock_variant._slots import Slots
+from opdock_variant._slots import Rows, Slots, packed
 
 SIZES = [0, 1, 31, 32, 33, 64, 1023, 1024, 1025, 1100]
 
@@ -37,3 +38,26 @@ def test_every_version_behaves_like_its_own_list(seed):
 def test_a_long_sparse_sequence_costs_only_what_it_holds():
     one, other = Slots(2**60).set(5, 1), Slots(2**60).set(2**59, 2).set(5, 3)
     assert one.merge(other, max).map(str).take([5, 6, 2**59]) == ["3", None, "2"]
+
+
+def plain(slots):
+    return [None if item is None else item.tolist() for item in slots.to_list()]
+
+
+@pytest.mark.parametrize("shape", [(), (2,)])
+@pytest.mark.parametrize("order", [range(70), range(69, -1, -1)])
+@pytest.mark.parametrize("odd", [None, "unset", "longer", "a longer node"])
+def test_arrays_are_packed_only_where_nothing_shows_it(shape, order, odd):
+    model = [np.full(shape, index) for index in range(70)]
+    for index in {None: [], "a longer node": range(32, 64)}.get(odd, [40]):
+        model[index] = None if odd == "unset" else np.full(3, index)
+    expected = [None if item is None else item.tolist() for item in model]
+    slots = Slots(70)
+    for index in order:
+        slots = slots if model[index] is None else slots.set(index, model[index])
+    assert isinstance(packed(slots), Rows) == (odd is None)
+    assert plain(slots.set(3, np.zeros(1))) == [*expected[:3], [0], *expected[4:]]
+    assert plain(packed(slots.resized(50))) == expected[:50]
+    assert plain(slots.resized(20).resized(33)) == expected[:20] + [None] * 13
+    assert plain(slots.merge(Slots(70), max).map(np.copy)) == expected
+    assert plain(slots) == plain(packed(slots)) == expected

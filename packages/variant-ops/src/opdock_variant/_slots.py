@@ -2,7 +2,8 @@
 
 A node is a list of 32 children, and is never changed once it is shared. None stands for a subtree
 with nothing set, so a long, sparse sequence costs only what it holds. A change copies one node for
-each level, and a million items have four levels.
+each level, and a million items have four levels. A bottom node that is full of small arrays of one
+shape is one array, so that whole sequences are gathered 32 items at a time.
 """
 
 import functools
@@ -59,22 +60,30 @@ class Slots:
             shift -= _BITS
         return node
 
+    def is_many(self, count: int) -> bool:
+        """Whether it is faster to walk all slots than to `get` so many."""
+        return count * _WIDTH >= self.size
+
     def take(self, indices: Sequence[int]) -> list[Any]:
-        is_few = len(indices) * _WIDTH < self.size
-        return list(map(self.get if is_few else self.to_list().__getitem__, indices))
+        get = self.to_list().__getitem__ if self.is_many(len(indices)) else self.get
+        return list(map(get, indices))
 
     def set(self, index: int, item: Any) -> "Slots":
         """A version with `item` at `index`, made longer if that is past the end."""
         shift = self._shift
         if index >> shift >= _WIDTH:
             return self.resized(index + 1).set(index, item)
-        root = node = (self._root or _UNSET).copy()
+        parent, branch = (top := [self._root]), 0
+        node = parent[0] = [*_children(self._root)]
         while shift:
-            branch = index >> shift & _MASK
-            node[branch] = (node[branch] or _UNSET).copy()
-            node, shift = node[branch], shift - _BITS
-        node[index & _MASK] = item
-        return Slots(self.size if index < self.size else index + 1, root)
+            parent, branch = node, index >> shift & _MASK
+            node = parent[branch] = [*_children(parent[branch])]
+            shift -= _BITS
+        is_new, node[index & _MASK] = node[index & _MASK] is None, item
+        # Sequences are mostly filled from one end to the other.
+        if is_new and index & _MASK in (0, _MASK) and (block := _block(node)) is not None:
+            parent[branch] = block
+        return Slots(self.size if index < self.size else index + 1, top[0])
 
     def resized(self, size: int) -> "Slots":
         result = Slots(size)
@@ -87,9 +96,13 @@ class Slots:
         return result
 
     def to_list(self) -> list[Any]:
+        return self._level(-_BITS)
+
+    def _level(self, wanted: int) -> list[Node]:
+        """The nodes whose shift is `wanted`, as far as the last slot."""
         nodes = [self._root]
-        for shift in range(self._shift, -1, -_BITS):
-            nodes = [child for node in nodes for child in node or _UNSET]
+        for shift in range(self._shift, wanted, -_BITS):
+            nodes = [child for node in nodes for child in _children(node)]
             del nodes[(self.size - 1 >> shift) + 1 :]
         return nodes
 
@@ -135,17 +148,23 @@ class Rows(Slots):
         return super().merge(other, function)
 
 
-def packed(*each: Slots) -> Sequence[Slots]:
-    """All as `Rows` if all are full of small arrays of one shape, for which that is faster."""
-    if any(slots.size <= _WIDTH for slots in each):
-        return each
-    ends = [slots.get(index) for slots in each for index in (0, slots.size - 1)]
-    if not all(map(_is_small_array, ends)):  # Sparse sequences are not walked.
-        return each
-    try:
-        return [slots if isinstance(slots, Rows) else _pack(slots.to_list()) for slots in each]
-    except ValueError:
-        return each
+def packed(slots: Slots) -> Slots:
+    """As `Rows` if it is full of small arrays of one shape, for which that is faster."""
+    if isinstance(slots, Rows) or slots.size <= _WIDTH:
+        return slots
+    if not _is_small_array(slots.get(0)) or slots.get(slots.size - 1) is None:
+        return slots  # Sparse sequences are not walked.
+    *nodes, last = slots._level(0)
+    blocks = []
+    for node in (*nodes, last[: (slots.size - 1) % _WIDTH + 1]):
+        blocks.append(_block(node) if type(node) is list else node)
+        if blocks[-1] is None or blocks[-1].shape[1:] != blocks[0].shape[1:]:
+            return slots
+    return Rows(np.concatenate(blocks))
+
+
+def _children(node: Node) -> Any:
+    return _UNSET if node is None else node
 
 
 def _is_small_array(item: Any) -> bool:
@@ -153,11 +172,15 @@ def _is_small_array(item: Any) -> bool:
     return is_numeric and item.nbytes <= _SMALL_BYTES
 
 
-def _pack(items: list[Any]) -> Rows:
-    array = np.array(items)  # Raises if their shapes differ.
-    if array.dtype.hasobject:
-        raise ValueError("some are unset")
-    return Rows(array)
+def _block(items: list[Any]) -> Any:
+    """`items` as one array, or None unless they are small arrays of one shape."""
+    if not (_is_small_array(items[0]) and _is_small_array(items[-1])):
+        return None
+    try:
+        array = np.array(items)
+    except ValueError:  # Their shapes differ.
+        return None
+    return None if array.dtype.hasobject else array  # Objects: some are unset.
 
 
 def _cut(node: Node, shift: int, last: int) -> Node:

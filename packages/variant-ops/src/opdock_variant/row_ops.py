@@ -3,13 +3,15 @@
 import itertools
 from typing import Annotated, Any, NamedTuple
 
+import numpy as np
+
 import opdock
 from opdock import Tensor, Variant, devices, dtypes
 from opdock.dtypes import DType, Shape
 from opdock.errors import InvalidArgumentError
 from opdock_variant import _shapes, _tensors
 from opdock_variant._shapes import declared, scalar
-from opdock_variant._slots import Rows, Slots
+from opdock_variant._slots import Rows, Slots, packed
 from opdock_variant.list_ops import (
     Element,
     Int32,
@@ -71,9 +73,8 @@ def stack(
         raise InvalidArgumentError(
             f"num_elements is {num_elements}, but the list has {items.slots.size} elements."
         )
-    if isinstance(items.slots, Rows) and items.slots.size:
-        _shapes.merge(merged_shape(items, element_shape), _row_shape(items.slots.array))
-        return _tensors.copy(items.slots.array)
+    if (rows := _rows(items, element_shape)) is not None:
+        return _tensors.copy(rows)
     return _stacked(items, items.slots.to_list(), element_shape)
 
 
@@ -82,7 +83,11 @@ def gather(
     input_handle: Variant, indices: Int32Tensor, element_shape: Int32Tensor, *, element_dtype: DType
 ) -> Element:
     items = checked(input_handle, element_dtype)
-    return _stacked(items, items.slots.take(_indices(indices, items.slots.size)), element_shape)
+    wanted = _indices(indices, items.slots.size)
+    is_many = items.slots.is_many(len(wanted))
+    if is_many and type(rows := _rows(items, element_shape)) is np.ndarray:
+        return rows.take(wanted, axis=0)
+    return _stacked(items, items.slots.take(wanted), element_shape)
 
 
 @opdock.op("TensorListScatterV2", effect="pure", shape=scalar, output="output_handle")
@@ -142,7 +147,13 @@ def concat(
 ) -> Concatenated:
     """The elements joined along their first axis. `leading_dims` sizes those that are unset."""
     items = checked(input_handle, element_dtype)
-    elements = items.slots.to_list()
+    slots = packed(items.slots)
+    if isinstance(slots, Rows) and slots.size and type(slots.array) is np.ndarray:
+        row, _ = _piece_shape(merged_shape(items, element_shape), [slots.get(0)])
+        count, length = slots.array.shape[:2]
+        joined = slots.array.reshape(count * length, *row).copy()
+        return Concatenated(joined, _tensors.from_python(np.full(count, length), "int64"))
+    elements = slots.to_list()
     row, usual_length = _piece_shape(merged_shape(items, element_shape), elements)
     given = _flat(leading_dims)
     for index in [index for index, item in enumerate(elements) if item is None]:
@@ -219,6 +230,15 @@ def _indexed_rows(tensor: Tensor, indices: Tensor, size: int) -> list[tuple[int,
     if len(places) != tensor.shape[0]:
         raise InvalidArgumentError(f"There are {len(places)} indices for {tensor.shape[0]} rows.")
     return list(zip(places, Rows(_tensors.copy(tensor)).to_list(), strict=True))
+
+
+def _rows(items: TensorList, element_shape: Tensor) -> Tensor | None:
+    """The elements as the rows of one array, which is not to be changed, if that is quick."""
+    slots = packed(items.slots)
+    if not (isinstance(slots, Rows) and slots.size):
+        return None
+    _shapes.merge(merged_shape(items, element_shape), _row_shape(slots.array))
+    return slots.array
 
 
 def _stacked(items: TensorList, elements: list[Tensor | None], element_shape: Tensor) -> Tensor:

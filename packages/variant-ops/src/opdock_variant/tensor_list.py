@@ -44,7 +44,7 @@ class TensorList(Variant):
         return TensorList(slots, self.element_dtype, self.element_shape, self.max_num_elements)
 
     def zeros_like(self) -> "TensorList":
-        zeros = self.slots.map(_tensors.zeros_like)
+        zeros = packed(self.slots).map(_tensors.zeros_like)
         return TensorList(zeros, self.element_dtype, self.element_shape)
 
     def conj(self) -> "TensorList":
@@ -54,8 +54,8 @@ class TensorList(Variant):
         if (self.element_dtype, self.slots.size) != (other.element_dtype, other.slots.size):
             raise InvalidArgumentError(f"Cannot add {self} and {other}.")
         shape = _shapes.merge(self.element_shape, other.element_shape)
-        mine, theirs = packed(self.slots, other.slots)
-        return TensorList(mine.merge(theirs, _tensors.add), self.element_dtype, shape)
+        total = packed(self.slots).merge(packed(other.slots), _tensors.add)
+        return TensorList(total, self.element_dtype, shape)
 
     def device_copy(self, copier: Copier) -> "TensorList":
         return self.holding(self.slots.map(copier))
@@ -67,7 +67,7 @@ class TensorList(Variant):
         """
         from opdock_protos import tensor, wire  # Lists that are never stored need no protobuf.
 
-        unset, present = _without_gaps(*packed(self.slots))
+        unset, present = _without_gaps(packed(self.slots))
         dtype = tensor.dtype_to_enum(self.element_dtype)
         numbers = b"".join(map(wire.varint, [len(unset), *unset, dtype, self.max_num_elements]))
         shape = tensor.shape_to_proto(self.element_shape).SerializeToString()
