@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ CALLS = 1_000
 def run(folder: Path) -> Iterator[Result]:
     yield from _eager()
     yield _function()
+    yield _loop()
     yield _gradient()
     if "OPDOCK_SAMPLES" in os.environ:
         yield _lstm(Path(os.environ["OPDOCK_SAMPLES"], "graphs", "lstm.pb").read_bytes())
@@ -40,11 +42,12 @@ def _repeated(job: Job, count: int) -> Job:
 
 
 def _calls(
-    workload: str, ours: Job, peer: str, theirs: Job, target: float, count: int = CALLS
+    workload: str, ours: Job, peers: dict[str, Job], target: float, count: int = CALLS
 ) -> Result:
-    np.testing.assert_allclose(np.asarray(ours()), np.asarray(theirs()), rtol=1e-4, atol=1e-5)
-    peers = {peer: _repeated(theirs, count)}
-    return compare(workload, _repeated(ours, count), peers, count=count, target=target)
+    for theirs in peers.values():
+        np.testing.assert_allclose(np.asarray(ours()), np.asarray(theirs()), rtol=1e-4, atol=1e-5)
+    repeated = {name: _repeated(theirs, count) for name, theirs in peers.items()}
+    return compare(workload, _repeated(ours, count), repeated, count=count, target=target)
 
 
 def _eager() -> Iterator[Result]:
@@ -59,7 +62,7 @@ def _eager() -> Iterator[Result]:
     for name, call in calls.items():
         ours, workload = call(opdock.raw_ops, x, y, axis), f"eager {name}, 4x4"
         on_tensors = call(tf.raw_ops, *map(tf.constant, (x, y, axis)))
-        yield _calls(workload, ours, "tf.raw_ops on tensors", on_tensors, 5)
+        yield _calls(workload, ours, {"tf.raw_ops on tensors": on_tensors}, 5)
 
 
 def _function() -> Result:
@@ -67,7 +70,8 @@ def _function() -> Result:
     tensors = [tf.constant(array) for array in arrays]
     ours, theirs = (wrap(lambda x, w, b: (x @ w + b) * x) for wrap in (ex.function, tf.function))
     workload = "call of a traced function of 3 ops"
-    return _calls(workload, lambda: ours(*arrays), "tf.function", lambda: theirs(*tensors), 10, 200)
+    peers: dict[str, Job] = {"tf.function": lambda: theirs(*tensors)}
+    return _calls(workload, lambda: ours(*arrays), peers, 10, 200)
 
 
 def _gradient() -> Result:
@@ -88,17 +92,36 @@ def _gradient() -> Result:
             loss = tf.reduce_mean(y * y)
         return tape.gradient(loss, tf_w)
 
-    return _calls("eager gradient of 5 ops", ours, "tf.GradientTape", theirs, 2, 50)
+    return _calls("eager gradient of 5 ops", ours, {"tf.GradientTape": theirs}, 2, 50)
 
 
 def _lstm(data: bytes) -> Result:
     feeds = {"X:0": np.random.default_rng(0).random((1, 784), np.float32), "keep_prob:0": 1.0}
     graph = ex.Graph.from_graph_def(data)
-    with tf.Graph().as_default():
-        tf.import_graph_def(tf.compat.v1.GraphDef.FromString(data), name="")
-        session = tf.compat.v1.Session()
-    ours, theirs = (lambda: graph.run(feeds, "output:0")), (lambda: session.run("output:0", feeds))
-    return _calls("imported LSTM of 529 nodes, one image", ours, "tf Session", theirs, 2, 10)
+    # A session is fastest as a callable, and with small ops on the caller's thread.
+    peers: dict[str, Job] = {}
+    for name, threads in {"tf Session": 0, "tf Session, no thread pool": -1}.items():
+        with tf.Graph().as_default():
+            tf.import_graph_def(tf.compat.v1.GraphDef.FromString(data), name="")
+            config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=threads)
+            call = tf.compat.v1.Session(config=config).make_callable("output:0", list(feeds))
+        peers[name] = partial(call, *feeds.values())
+    ours = partial(graph.run, feeds, "output:0")
+    return _calls("imported LSTM of 529 nodes, one image", ours, peers, 2, 10)
+
+
+def _loop() -> Result:
+    def ours(x: Any, n: Any) -> Any:
+        loop = {"cond": lambda i, y: i < n, "body": lambda i, y: (i + 1, y * x + x)}
+        return opdock.raw_ops.While([0, x], **loop)[1]
+
+    def theirs(x: Any, n: Any) -> Any:
+        return tf.while_loop(lambda i, y: i < n, lambda i, y: (i + 1, y * x + x), [0, x])[1]
+
+    arrays = _matrix(0), np.array(1_000, np.int32)
+    traced = partial(tf.function(theirs), *map(tf.constant, arrays))
+    peers: dict[str, Job] = {"tf.function": traced}
+    return _calls("traced While of 1,000 turns", partial(ex.function(ours), *arrays), peers, 2, 1)
 
 
 def _slow_reads() -> Result:
