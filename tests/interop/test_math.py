@@ -183,8 +183,9 @@ def test_strided_slice_on_random_arguments():
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
-def test_seeded_random_sequences(dtype):
-    arguments = {"shape": [3, 3], "dtype": dtype, "seed": -(2**40) - 5, "seed2": 2**35 + 1}
+@pytest.mark.parametrize("rows", [3, 12_001])
+def test_seeded_random_sequences(dtype, rows):
+    arguments = {"shape": [rows, 3], "dtype": dtype, "seed": -(2**40) - rows, "seed2": 2**35 + 1}
     with isolated_runtime().activate():
         for _ in range(3):
             theirs = tf.raw_ops.RandomUniform(**arguments).numpy()

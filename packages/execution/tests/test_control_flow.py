@@ -88,3 +88,22 @@ def test_a_traced_gradient_never_repeats_an_effect(store):
 
     with pytest.raises(UnimplementedError, match="side effects"):
         ex.trace(function, X)
+
+
+def test_a_loop_of_graphs_checks_each_turn_that_could_fail():
+    cond = ex.trace(lambda y: ops.Sum(y, 0) < 7, X)
+    growing = ex.trace(lambda y: ops.ConcatV2([y, y], 0), X)
+    with pytest.raises(InvalidArgumentError, match=r"is float64\[2\], but got float64\[4\]"):
+        ops.While([X], cond=cond, body=growing)
+    with pytest.raises(InvalidArgumentError, match=r"is float64\[2\], but got float64\[1\]"):
+        ops.While([X[:1]], cond=cond, body=ex.trace(lambda y: y + y, X))
+    narrow = opdock.op("Narrow")(lambda y: (y * 9).astype("float32"))
+    graph = ex.trace(lambda x: ops.While([x], cond=lambda y: ops.Sum(y, 0) < 7, body=narrow), X)
+    with pytest.raises(InvalidArgumentError, match="must return"):
+        graph(X)
+
+
+def test_a_loop_hands_out_no_constant_of_its_body():
+    loop = {"cond": ex.trace(lambda y: ops.Sum(y, 0) < 2, X), "body": ex.trace(lambda y: X, X)}
+    ops.While([-X], **loop)[0][:] = 9
+    assert ops.While([-X], **loop)[0].tolist() == X.tolist()

@@ -51,15 +51,24 @@ def test_a_graph_holds_a_kernel_to_its_declaration(op, x, complaint):
         ex.trace(op, x)(x)
 
 
-def test_a_good_run_does_not_vouch_for_the_next():
-    @opdock.op("Fickle", effect="pure")
-    def fickle(x: OfT) -> OfT:
-        return x if x[0] > 0 else x.astype("float64")
+@pytest.mark.parametrize("x", [X, np.float32(1)])
+@pytest.mark.parametrize("spoil", [lambda x: x.astype("float64"), lambda x: x[None], bytes])
+def test_a_good_run_does_not_vouch_for_the_next(x, spoil):
+    def either(x):
+        return x + x if x.sum() > 0 else spoil(x + x)
 
-    graph = ex.trace(fickle, X)
-    assert graph(X).tolist() == graph(X).tolist() == [1, 2]
-    with pytest.raises(errors.InternalError, match="Fickle declares"):
-        graph(-X)
+    @opdock.op("Fickle", effect="pure", shape=lambda x: x.shape, specialise=lambda x: either)
+    def one(x: OfT) -> OfT:
+        return either(x)
+
+    @opdock.op("Fickle", effect="pure", shape=lambda x, num: [x.shape] * num)
+    def several(x: OfT, *, num: int = 2) -> Annotated[list[OfT], "num"]:
+        return [x, np.asarray(either(x))]
+
+    for graph in (ex.trace(one, x), ex.trace(lambda x: several(x)[1], x)):
+        assert graph(x).tolist() == graph(x).tolist() == (2 * x).tolist()
+        with pytest.raises(errors.InternalError, match="Fickle declares"):
+            graph(-x)
 
 
 def test_a_tape_and_a_future_check_dtypes():

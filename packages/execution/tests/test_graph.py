@@ -1,5 +1,7 @@
+import pickle
 import sys
 import weakref
+from typing import Annotated
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import opdock
 import opdock_execution as ex
 from opdock import raw_ops as ops
 from opdock.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
+from opdock_testing import isolated_runtime
 
 X = np.array([1.0, 2.0], np.float32)
 
@@ -192,3 +195,52 @@ def test_function_as_a_method_and_inside_a_trace():
 
     graph = ex.trace(lambda x: Model(1).apply(Model(X).apply(x)), X)
     assert graph(X).tolist() == [3, 5]
+
+
+def test_values_cross_the_segments_of_a_long_graph():
+    def function(x):
+        early, pieces = x + 1, ops.Split(0, x, num_split=2)
+        y = early
+        for _ in range(2500):
+            y = y + early
+        return early, y * pieces[1], x
+
+    graph = ex.trace(function, X)
+    for _ in range(2):
+        assert [y.tolist() for y in graph(X)] == [[2, 3], [10004, 15006], [1, 2]]
+
+
+def test_an_error_names_the_node_and_its_inputs():
+    spec = ex.TensorSpec((None,), "float32")
+    graph = ex.trace(lambda x, y: -x * y, spec, spec)
+    with pytest.raises(InvalidArgumentError, match=r"float32\[2\], float32\[3\]") as caught:
+        graph(X, np.ones(3, "f"))
+    assert caught.value.__notes__ == ["In the node Mul (Mul)."]
+
+
+def test_no_name_becomes_code():
+    graph = ex.trace(lambda x: -x, X)
+    for node in graph.nodes:
+        node.name += "\n1/0'\"{}"
+    assert graph(X).tolist() == [-1, -2]
+
+
+def test_a_graph_that_has_run_follows_the_runtime_and_pickles():
+    graph = ex.trace(lambda x: -x, X)
+    assert graph(X).tolist() == [-1, -2]
+
+    @opdock.op("Neg", effect="pure")
+    def other(x: Annotated[opdock.Tensor, "T"]) -> Annotated[opdock.Tensor, "T"]:
+        return x * 7
+
+    with isolated_runtime(opdock.KernelSpec("Neg", other, priority=1)).activate():
+        assert graph(X).tolist() == [7, 14]
+    with ex.Profiler():
+        graph(X)
+    assert pickle.loads(pickle.dumps(graph))(X).tolist() == graph(X).tolist() == [-1, -2]
+
+
+def test_a_fed_constant_is_not_baked_in():
+    graph = ex.trace(lambda x: ops.ConcatV2([x, x], 0), np.ones((1, 1), "f"))
+    assert graph([[1]]).shape == (2, 1)
+    assert graph.run({"x": [[1]], "Const": 1}).shape == (1, 2)

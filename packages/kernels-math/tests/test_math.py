@@ -1,6 +1,7 @@
 import itertools
 import pickle
 
+import array_api_strict
 import numpy as np
 import pytest
 
@@ -82,6 +83,78 @@ def test_kernels_keep_to_the_array_api(name):
     assert pickle.loads(pickle.dumps(op)) is op
 
 
+SPECIALISED = {
+    **{name: ((A, ROW), {}) for name in ("Maximum", "Minimum", "Greater")},
+    **{name: ((A, A[::-1].round()), {}) for name in ("LessEqual", "GreaterEqual")},
+    **{name: ((-A if name == "Abs" else A,), {}) for name in ("Abs", "Sqrt")},
+    **CALLS,
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs", "attrs"),
+    [
+        *((name, *call) for name, call in SPECIALISED.items()),
+        *((name, (A.round(), A.round()), {}) for name in ("Less", "LessEqual", "GreaterEqual")),
+        ("MatMul", (A, A.T), {}),
+        ("BiasAdd", (sample(1, 3, 3), ROW), {"data_format": "NCHW"}),
+        ("Sum", (A, [-1, 0]), {"keep_dims": True}),
+        ("Split", (-2, A), {"num_split": 2}),
+    ],
+)
+def test_repeated_calls_and_graphs_give_exactly_what_the_kernel_does(name, inputs, attrs):
+    def call():
+        return op.definition.flatten(op(*inputs, **attrs))
+
+    op = getattr(ops, name)
+    with opdock.device("CPU"):  # No call is prepared under a constraint.
+        expected = repr([(y.dtype, y.tolist()) for y in call()])
+    for run in (call, call, call, ex.trace(call)):
+        assert repr([(y.dtype, y.tolist()) for y in run()]) == expected
+
+
+def test_a_graph_keeps_another_librarys_arrays():
+    x = array_api_strict.asarray(A)
+    assert type(ex.trace(ops.Exp, A)(x)) is type(ex.trace(lambda: ops.Exp(x))()) is type(x)
+
+
+@pytest.mark.parametrize("shape", [(5,), (4, 1), (1, 4), (2, 3, 4), (2100, 3), (3, 2100), (0, 2)])
+def test_sums_over_any_axes(shape):
+    for x in (sample(*shape), np.asfortranarray(sample(*shape)).astype(">f8")):
+        for count, keep in itertools.product(range(x.ndim + 1), (False, True)):
+            for axes in itertools.permutations(range(x.ndim), count):
+                expected = np.asarray(x.sum(axes, keepdims=keep), "float64")
+                assert_close(ops.Sum(x, axes, keep_dims=keep).astype("float64"), expected)
+
+
+@pytest.mark.parametrize("shape", [(2**21, 2), (2, 2**21)])
+def test_a_long_sum_keeps_its_precision(shape):
+    total = ops.Sum(np.full(shape, 0.1, "float32"), shape.index(2**21))
+    np.testing.assert_allclose(total, 0.1 * 2**21, rtol=3e-5)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float16", "float32", ">f8", "complex128"])
+def test_a_large_select_keeps_every_bit(dtype):
+    rng = np.random.default_rng(0)
+    condition, x = rng.random((2, 5000)) < 0.5, rng.integers(0, 3, 5000).astype(dtype)
+    y = np.array([[np.nan], [-0.0]] if "f" in dtype else [[0], [1]], dtype)
+    for other in (y, y[0, 0, ...], y.astype(y.dtype.newbyteorder("="))):
+        found, expected = ops.SelectV2(condition, x, other), np.where(condition, x, other)
+        assert found.astype(expected.dtype).tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize(("dtype", "top"), [("int8", 99), ("int64", 2**20), ("int64", 2**28)])
+def test_a_large_product_of_integers_is_exact(dtype, top):
+    a, b = np.random.default_rng(0).integers(-top, top, (2, 40, 40), dtype)
+    assert ops.MatMul(a, b).tobytes() == a.dot(b).tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_sigmoid_at_its_extremes(dtype):
+    found = ops.Sigmoid(np.array([-np.inf, -1e4, -8, 0, 1e4, np.inf, np.nan], dtype))
+    np.testing.assert_allclose(found, [0, 0, 3.3535e-4, 0.5, 1, 1, np.nan], rtol=2e-3)
+
+
 @pytest.mark.usefixtures("_strict")
 def test_a_gradient_stays_on_its_device_and_random_numbers_on_the_host():
     with ex.Tape() as tape:
@@ -153,7 +226,7 @@ def test_scalars_and_strings_keep_their_form():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: ops.Exp([1]), r"Exp of \(int32\[1\]\): it takes bfloat16"),
+        (lambda: ops.Exp([1]), r"Exp of \(int32\[1\]\): Exp takes bfloat16"),
         (lambda: ops.RealDiv(1, 2), "Use Cast"),
         (lambda: ops.Mul(A, A.T), r"float64\[2, 3\], float64\[3, 2\]"),
         (lambda: ops.AddN([]), "AddN needs"),
@@ -175,7 +248,7 @@ def test_unseeded_random_numbers_are_uniform_and_fresh():
 
 def test_cast_is_advised_only_where_it_can_help():
     with opdock.Runtime([opdock_math.plugin]).activate():
-        with pytest.raises(InvalidArgumentError, match="install opdock-variant-ops"):
+        with pytest.raises(InvalidArgumentError, match="Install opdock-variant-ops"):
             ops.AddN([opdock.Variant()])
-        with pytest.raises(InvalidArgumentError, match=r"it takes [\w, ]+\.$"):
+        with pytest.raises(InvalidArgumentError, match=r"Neg takes [\w, ]+, not string\.$"):
             ops.Neg(b"text")

@@ -103,14 +103,14 @@ def to_numpy(name: str) -> np.dtype[Any]:
 
 def dtype_of(tensor: Tensor) -> str:
     """The dtype of a tensor, as `convert` returns them."""
-    if isinstance(tensor, Symbolic):
-        return tensor.dtype  # type: ignore[no-any-return]
     if isinstance(tensor, _HOST_ARRAYS):
         if name := NAME_OF.get(tensor.dtype):
             return name
         if tensor.dtype == object and tensor.size:
             return dtype_of(tensor.flat[0])
         return (tensor.dtype.metadata or {}).get("dtype") or as_dtype(tensor.dtype)
+    if isinstance(tensor, Symbolic):
+        return tensor.dtype  # type: ignore[no-any-return]
     if isinstance(tensor, bytes):
         return "string"
     if isinstance(tensor, Variant):
@@ -122,6 +122,8 @@ def dtype_of(tensor: Tensor) -> str:
 
 def shape_of(tensor: Tensor) -> Shape:
     """The shape of a tensor. Only a `Symbolic` one can have unknown parts."""
+    if type(tensor) is np.ndarray:
+        return tensor.shape  # type: ignore[no-any-return]
     if isinstance(tensor, BARE):
         return ()
     return tensor.static_shape if isinstance(tensor, Symbolic) else tensor.shape
@@ -138,8 +140,10 @@ def convert(value: Any, preferred: str | None = None) -> Tensor:
         return value.resolve()
     if type(value) is bytes or isinstance(value, (Variant, Resource)):
         return value
-    kinds = {*map(type, value)} if type(value) is list else {type(value)}
-    if len(kinds) == 1 and (dtype := _USUAL.get((kinds.pop(), preferred))) is not None:
+    kind = type(value)
+    if kind is list and len(kinds := {*map(type, value)}) == 1:
+        (kind,) = kinds
+    if (dtype := _USUAL.get((kind, preferred))) is not None:
         try:
             if _WRAPS_INTEGERS and dtype == np.int32 and not _fits_int32(value):
                 raise OverflowError

@@ -12,35 +12,16 @@ from opdock_execution._inference import declared_outputs
 from opdock_execution._values import fits, type_text
 
 
-class Declaration:
-    """What a node's outputs must be. Runs repeat, so it remembers the last arrays that met it."""
-
-    def __init__(self, op: AnyOp, outputs: list[Any]) -> None:
-        self._op, self._outputs = op, outputs
-        self.last_met: list[Any] | None = None  #: The shape and NumPy dtype of each.
-
-    def checked(self, result: Any) -> list[Any]:
-        """The tensors in what the op returned."""
-        tensors = self._op.definition.flatten(result)
-        types = [
-            type(y) is np.ndarray and not y.dtype.hasobject and (y.shape, y.dtype) for y in tensors
-        ]
-        if types != self.last_met:
-            _check_result(self._op, self._outputs, result)
-            self.last_met = types if all(types) else None
-        return tensors
-
-
 def check_annotations(op: AnyOp, attrs: dict[str, Any], result: Any) -> None:
     """The check for the modes that make no use of the shape function."""
     if type(result) is np.ndarray and not (arg := op.definition.outputs[0]).is_scalar:
         declared = attrs.get(arg.type_attr or "", arg.dtype)
         if dtypes.NAME_OF.get(result.dtype, "") == declared:
             return
-    _check_result(op, declared_outputs(op, attrs), result)
+    check_result(op, declared_outputs(op, attrs), result)
 
 
-def _check_result(op: AnyOp, outputs: list[Any], result: Any) -> None:
+def check_result(op: AnyOp, outputs: list[Any], result: Any) -> None:
     """`outputs` has for each output a spec, a list of them, or None where nothing is declared."""
     definition = op.definition
     for arg, specs, y in zip(definition.outputs, outputs, definition.ungroup(result), strict=True):

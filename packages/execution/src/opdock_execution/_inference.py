@@ -1,5 +1,6 @@
 """What an op's definition tells of its outputs before it runs."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from opdock import Tensor, dtypes
@@ -66,7 +67,7 @@ def _shaped(arg: Any, output: Any, shape: Any) -> Any:
     return [TensorSpec(each, spec.dtype) for spec, each in zip(specs, shape, strict=True)]
 
 
-def call_again(op: AnyOp, inputs: list[Any], attrs: dict[str, Any]) -> Any:
+def call_again(op: AnyOp, inputs: Sequence[Any], attrs: dict[str, Any]) -> Any:
     """Calls an op whose inputs are better known than when `attrs` were inferred."""
     inferred = [arg.type_attr for arg in op.definition.inputs if arg.is_list]
     return op(*inputs, **{name: value for name, value in attrs.items() if name not in inferred})

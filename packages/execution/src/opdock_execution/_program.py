@@ -7,11 +7,14 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from opdock import Tensor, dtypes
+from opdock.dtypes import TensorSpec
 from opdock.errors import InvalidArgumentError, NotFoundError, suggest
+from opdock_execution import graph_ops
+from opdock_execution._inference import spec_of
 from opdock_execution._nest import leaves, map_leaves, with_leaves
 from opdock_execution._node import Node, Symbol, needed
-from opdock_execution._plan import RunPlan
-from opdock_execution._values import fits, type_text
+from opdock_execution._plan import Flat, RunPlan
+from opdock_execution._values import either, fits, type_text
 
 _serials = itertools.count()
 
@@ -48,6 +51,7 @@ class Program:
         self.targets, self.captures = list(targets), list(captures)
         self._parameters, self._result = tuple(parameters), result
         self._plans: dict[Hashable, RunPlan] = {}
+        self._named: dict[str, Symbol] = {}
 
     def __call__(self, *inputs: Any) -> Any:
         """Runs the graph like the function that was traced, in the current mode."""
@@ -60,6 +64,28 @@ class Program:
             tensors = tensors + [dtypes.convert(value) for value in given]
         results = self._whole_plan.run(tensors)
         return results[0] if type(self._result) is Symbol else with_leaves(self._result, results)
+
+    def unchecked(self, first: list[Tensor], later: Sequence[TensorSpec]) -> Flat | None:
+        """For a loop, if the tensors `first` and all that meet `later` fit: a call on flat lists.
+
+        It does not check its inputs, and its results may be the graph's own constants.
+        """
+        wanted = [symbol.spec for symbol in self.inputs]
+        fit = _imply([*map(spec_of, first)], wanted) and _imply(later, wanted)
+        is_flat = all(type(parameter) is Symbol for parameter in self._parameters)
+        return (
+            self._whole_plan.function_for(first) if fit and is_flat and not self.captures else None
+        )
+
+    @functools.cached_property
+    def checked_outputs(self) -> list[TensorSpec]:
+        """What a run makes sure of. An Identity may declare more, but it is not run."""
+        specs = []
+        for symbol in self.outputs:
+            while symbol.node.op is graph_ops.output:
+                (symbol,) = symbol.node.inputs
+            specs.append(symbol.spec)
+        return specs
 
     @functools.cached_property
     def _whole_plan(self) -> RunPlan:
@@ -78,10 +104,11 @@ class Program:
             symbol = self.tensor(name)
             fed[symbol.key] = symbol, _checked(symbol, value)
         found = map_leaves(self._fetch, self._result if fetches is None else fetches)
-        fetched = [item for item in leaves(found) if type(item) is Symbol]
-        targets = [item for item in leaves(found) if type(item) is Node]
-        key = tuple(fed), tuple(symbol.key for symbol in fetched), tuple(targets)
+        wanted = leaves(found)
+        key = tuple(fed), *[item.key if type(item) is Symbol else item for item in wanted]
         if key not in self._plans:
+            fetched = [item for item in wanted if type(item) is Symbol]
+            targets = [item for item in wanted if type(item) is Node]
             symbols = [symbol for symbol, _ in fed.values()]
             self._plans[key] = RunPlan(self.nodes, symbols, fetched, self.targets + targets)
         results = iter(self._plans[key].run([value for _, value in fed.values()]))
@@ -100,10 +127,17 @@ class Program:
     def tensor(self, name: str | Symbol) -> Symbol:
         """The symbol that "node" or "node:index" names."""
         text = name.name if isinstance(name, Symbol) else str(name)
+        symbol = self._named.get(text)
+        if symbol is None:
+            symbol = self._named[text] = self._find(text)
+        if isinstance(name, Symbol) and name.node is not symbol.node:
+            raise NotFoundError(f"The graph has no {name!r}: it is another graph's.")
+        return symbol
+
+    def _find(self, text: str) -> Symbol:
         node_name, _, index = text.partition(":")
-        node = self._by_name.get(node_name)
-        if node is None or (isinstance(name, Symbol) and name.node is not node):
-            raise NotFoundError(f"The graph has no {name!r}.{suggest(node_name, self._by_name)}")
+        if (node := self._by_name.get(node_name)) is None:
+            raise NotFoundError(f"The graph has no {text!r}.{suggest(node_name, self._by_name)}")
         symbols = node.symbols()
         if (index and not index.isdecimal()) or int(index or 0) >= len(symbols):
             raise NotFoundError(f"The graph has no {text!r}: that node has {len(symbols)} outputs.")
@@ -128,6 +162,14 @@ class Program:
 
 def strongest(effects: Iterable[str]) -> str:
     return max(effects, key=("pure", "read", "write").index, default="pure")
+
+
+def _imply(known: Sequence[TensorSpec], wanted: Sequence[TensorSpec]) -> bool:
+    """Whether all tensors that meet `known` meet `wanted`."""
+    return len(known) == len(wanted) and all(
+        a.dtype and b.dtype in (a.dtype, None) and either(a.shape, b.shape) == b.shape
+        for a, b in zip(known, wanted, strict=True)
+    )
 
 
 def _feeds(parameter: Any, value: Any) -> list[Tensor]:

@@ -17,6 +17,7 @@ from opdock_execution._inference import call_again, spec_of
 from opdock_execution._nest import is_nest, leaves, map_leaves, with_leaves
 from opdock_execution._node import Node, needed
 from opdock_execution._program import identifier, unique_name
+from opdock_execution._values import either
 
 
 class Tracer(Builder):
@@ -123,7 +124,7 @@ def _loop_body(body: Callable[..., Any], specs: list[TensorSpec]) -> Graph:
     while True:
         graph = _traced(body, specs, [spec.dtype for spec in specs])
         loosened = [
-            spec._replace(shape=control_flow.either(spec.shape, output.shape))
+            spec._replace(shape=either(spec.shape, output.shape))
             for spec, output in zip(specs, graph.outputs, strict=True)
         ]
         if loosened == specs:

@@ -123,6 +123,13 @@ def fits(tensor: Tensor, dtype: str | None, shape: dtypes.Shape) -> bool:
     return len(own) == len(shape) and all(m == n or None in (m, n) for m, n in pairs)
 
 
+def either(a: dtypes.Shape, b: dtypes.Shape) -> dtypes.Shape:
+    """The shape of a tensor that may have either."""
+    if a is None or b is None or len(a) != len(b):
+        return None
+    return tuple(m if m == n else None for m, n in zip(a, b, strict=True))
+
+
 def type_text(dtype: str | None, shape: dtypes.Shape) -> str:
     sizes = "..." if shape is None else ", ".join("?" if n is None else str(n) for n in shape)
     return f"{dtype or '?'}[{sizes}]"

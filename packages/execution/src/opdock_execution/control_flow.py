@@ -10,7 +10,9 @@ from opdock import Tensor, dtypes
 from opdock.dtypes import DType, Shape, TensorSpec
 from opdock.errors import InvalidArgumentError
 from opdock_execution._nest import leaves
-from opdock_execution._values import plain
+from opdock_execution._plan import Flat
+from opdock_execution._program import Program
+from opdock_execution._values import either, plain, thawed
 
 IFS = ("If", "StatelessIf")
 WHILES = ("While", "StatelessWhile")
@@ -45,10 +47,21 @@ def _while(
     parallel_iterations: int = 10,
 ) -> Annotated[list[Tensor], "T"]:
     """Replaces `input` with `body(*input)` for as long as `cond(*input)` holds."""
-    types = [dtypes.dtype_of(tensor) for tensor in input]
-    while _holds(*results(cond(*input), [None])):
-        input = results(body(*input), types)
-    return list(input)
+    test, turn = loop_functions(input, cond, body)
+    while _holds(*test(input)):
+        input = turn(input)
+    return [*map(thawed, input)]
+
+
+def loop_functions(first: list[Tensor], cond: Function, body: Function) -> tuple[Flat, Flat]:
+    """`cond` and `body`, checked on each turn unless their graphs show that nothing can fail."""
+    types = [dtypes.dtype_of(tensor) for tensor in first]
+    if isinstance(cond, Program) and isinstance(body, Program) and len(cond.outputs) == 1:
+        later = body.checked_outputs
+        test, turn = cond.unchecked(first, later), body.unchecked(first, later)
+        if test and turn and types == [spec.dtype for spec in later]:
+            return test, turn
+    return lambda xs: results(cond(*xs), [None]), lambda xs: results(body(*xs), types)
 
 
 def _call(
@@ -66,6 +79,8 @@ def _call(
 
 def _holds(condition: Tensor) -> bool:
     """TensorFlow's rule: a scalar holds unless it is zero or empty, and others unless empty."""
+    if type(condition) is np.ndarray and not condition.ndim:
+        return bool(condition)
     value = plain(condition)
     return 0 not in shape if (shape := dtypes.shape_of(value)) else bool(value)
 
@@ -89,13 +104,6 @@ def _as_result(value: Any, dtype: str | None) -> Tensor:
         if value.dtype == (np.zeros((), narrow) + 0).dtype:
             value = value.astype(narrow)
     return dtypes.convert(value, dtype)
-
-
-def either(a: Shape, b: Shape) -> Shape:
-    """The shape of a tensor that may have either."""
-    if a is None or b is None or len(a) != len(b):
-        return None
-    return tuple(m if m == n else None for m, n in zip(a, b, strict=True))
 
 
 # By the time that a shape function is called, the functions are graphs, or ops in a GraphDef.

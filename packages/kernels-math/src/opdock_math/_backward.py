@@ -17,7 +17,11 @@ def unbroadcast(gradient: Tensor, x: Tensor) -> Tensor:
     if gradient.shape == x.shape and is_known(x.shape):
         return gradient
     sizes = sizes_of(x)
-    axes, _ = ops.BroadcastGradientArgs(sizes, sizes_of(gradient))
+    if is_known(x.shape) and is_known(gradient.shape):
+        padded = (1,) * (len(gradient.shape) - len(x.shape)) + x.shape
+        axes = np.array([axis for axis, size in enumerate(padded) if size == 1], np.int64)
+    else:
+        axes, _ = ops.BroadcastGradientArgs(sizes, sizes_of(gradient))
     return ops.Reshape(ops.Sum(gradient, axes), sizes)
 
 

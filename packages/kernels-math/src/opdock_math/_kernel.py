@@ -1,6 +1,6 @@
 """What the kernels share: their decorator, and the way to the array API."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 import opdock
 from opdock import Tensor, dtypes
 from opdock.errors import InvalidArgumentError, ResourceExhaustedError
+from opdock_math._numpy import NUMPY
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -29,35 +30,30 @@ def pure(
     shape: Callable[..., Any],
     takes: tuple[str, ...] = dtypes.NAMES,
     output: str = "output",
+    specialise: Callable[..., Any] | None = None,
 ) -> Callable[[Callable[P, R]], opdock.Op[P, R]]:
     """Makes a pure op of array code, whose first input has one of the dtypes `takes`."""
 
-    def decorate(function: Callable[P, R]) -> opdock.Op[P, R]:
-        op = opdock.op(name, effect="pure", shape=shape, output=output)(function)
-        compute, type_attr, allowed = op.compute, op.definition.type_attr or "", frozenset(takes)
+    def explain(error: Exception, inputs: Sequence[Any]) -> None:
+        if isinstance(error, ValueError | IndexError | MemoryError):
+            is_memory = isinstance(error, MemoryError)
+            kind = ResourceExhaustedError if is_memory else InvalidArgumentError
+            raise kind(f"{name} of {_describe(inputs)}: {str(error).rstrip('. ')}.") from None
 
-        def guarded(inputs: list[Any], attrs: dict[str, Any]) -> Any:
-            try:
-                if attrs[type_attr] not in allowed:
-                    raise ValueError(_refusal(name, attrs[type_attr], takes))
-                return compute(inputs, attrs)
-            except (ValueError, IndexError) as error:
-                reason = str(error).rstrip(". ")
-                raise InvalidArgumentError(f"{name} of {_describe(inputs)}: {reason}.") from None
-            except MemoryError as error:
-                raise ResourceExhaustedError(f"{name} of {_describe(inputs)}: {error}.") from None
-
-        op.compute = guarded
-        return op
-
-    return decorate
+    return opdock.op(
+        name,
+        effect="pure",
+        shape=shape,
+        output=output,
+        takes=takes,
+        explain=explain,
+        specialise=specialise,
+    )
 
 
-def _refusal(name: str, dtype: str, takes: tuple[str, ...]) -> str:
-    problem = f"it takes {', '.join(sorted(takes))}"
-    if dtype == "variant" and name in ("AddN", "ZerosLike", "Conj"):
-        return f"{problem}. For variants, install opdock-variant-ops"
-    return f"{problem}. Use Cast first" if dtype in dtypes.NUMERIC else problem
+def just(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The `specialise` of a kernel that for numbers does no more than to call `function`."""
+    return lambda x, *others: function if x.dtype in dtypes.NUMERIC else None
 
 
 def _describe(value: Any) -> str:
@@ -75,27 +71,14 @@ def as_array(tensor: Tensor) -> Tensor:
     return tensor
 
 
-class _NumPy:
-    """NumPy's namespace, less the Python wrappers that cost more than small arrays do."""
-
-    sum = staticmethod(np.add.reduce)
-    matmul = staticmethod(np.ndarray.dot)  # The same, for matrices.
-    reshape = staticmethod(np.ndarray.reshape)
-    astype = staticmethod(np.ndarray.astype)
-
-    def __getattr__(self, name: str) -> Any:
-        return self.__dict__.setdefault(name, getattr(opdock.devices.HOST.namespace, name))
-
-
-_NUMPY = _NumPy()
-
-
 def namespace(array: Tensor) -> Any:
-    return _NUMPY if isinstance(array, _HOST_ARRAYS) else opdock.devices.namespace_of(array)
+    if type(array) is np.ndarray or isinstance(array, _HOST_ARRAYS):
+        return NUMPY
+    return opdock.devices.namespace_of(array)
 
 
 def dtype_in(xp: Any, name: str) -> Any:
-    if xp is _NUMPY:
+    if xp is NUMPY:
         return dtypes.to_numpy(name)
     if not hasattr(xp, name):
         raise ValueError(f"this device has no {name}")
@@ -122,16 +105,23 @@ def integers(tensor: Tensor) -> list[int]:
     """The values of a scalar or vector of sizes, axes or indices."""
     if type(tensor) is not np.ndarray:
         tensor = np.asarray(opdock.devices.copy_to(tensor, opdock.devices.HOST))
-    if tensor.ndim > 1 or tensor.dtype.kind != "i":
+    rank = tensor.ndim
+    if rank > 1 or tensor.dtype.kind != "i":
         raise InvalidArgumentError(
             f"Sizes, axes and indices are signed integers of rank 0 or 1, not {tensor!r:.80}."
         )
-    return tensor.tolist() if tensor.ndim else [tensor.item()]
+    return tensor.tolist() if rank else [tensor.tolist()]
 
 
 def axis_in(rank: int, axis: int | Tensor) -> int:
     """`axis` counted from the front."""
-    axes = [axis] if isinstance(axis, int) else integers(axis)
+    axes = [axis] if type(axis) is int else integers(axis)
     if len(axes) != 1 or not -rank <= axes[0] < rank:
         raise InvalidArgumentError(f"Rank {rank} has no axis {axis}.")
     return axes[0] % rank
+
+
+def with_axis(array: Tensor, axis: int) -> Tensor:
+    """`array` with a new axis of size 1, which is counted from the front."""
+    subscript = (slice(None),) * axis + (None, ...)
+    return array[subscript]

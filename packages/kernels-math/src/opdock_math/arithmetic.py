@@ -21,18 +21,19 @@ from opdock_math._kernel import (
     SIGNED,
     OfT,
     as_array,
-    astype,
+    just,
     namespace,
     pure,
 )
+from opdock_math._numpy import BLAS
 
 
-@pure("AddV2", broadcast, NUMBERS, "z")
+@pure("AddV2", broadcast, NUMBERS, "z", just(operator.add))
 def add_v2(x: OfT, y: OfT) -> OfT:
     return x + y
 
 
-@pure("Add", broadcast, (*NUMBERS, "string"), "z")
+@pure("Add", broadcast, (*NUMBERS, "string"), "z", just(operator.add))
 def add(x: OfT, y: OfT) -> OfT:
     """Like AddV2, and also joins strings."""
     return x + y if type(x) is type(y) else as_array(x) + as_array(y)
@@ -44,7 +45,7 @@ def _add_gradient(call: Any, dz: Tensor) -> tuple[Tensor, ...]:
     return tuple(unbroadcast(dz, x) if needed else None for x, needed in pairs)
 
 
-@pure("Sub", broadcast, NUMBERS, "z")
+@pure("Sub", broadcast, NUMBERS, "z", just(operator.sub))
 def sub(x: OfT, y: OfT) -> OfT:
     return x - y
 
@@ -55,7 +56,7 @@ def _sub_gradient(call: Any, dz: Tensor) -> tuple[Tensor, Tensor]:
     return dx, None if dy is None else ops.Neg(dy)
 
 
-@pure("Mul", broadcast, NUMBERS, "z")
+@pure("Mul", broadcast, NUMBERS, "z", just(operator.mul))
 def mul(x: OfT, y: OfT) -> OfT:
     return x * y
 
@@ -69,7 +70,7 @@ def _mul_gradient(call: Any, dz: Tensor) -> tuple[Tensor, Tensor]:
     )
 
 
-@pure("RealDiv", broadcast, INEXACT, "z")
+@pure("RealDiv", broadcast, INEXACT, "z", just(operator.truediv))
 def real_div(x: OfT, y: OfT) -> OfT:
     return x / y
 
@@ -126,7 +127,8 @@ def add_n(inputs: list[OfT]) -> OfT:
     """The sum of tensors of one shape."""
     if len({x.shape for x in inputs}) > 1:
         raise ValueError("the shapes must be equal")
-    return functools.reduce(operator.add, inputs)
+    first, *rest = inputs
+    return functools.reduce(operator.iadd, rest[1:], first + rest[0]) if rest else first
 
 
 @opdock.gradient(add_n)
@@ -134,14 +136,26 @@ def _add_n_gradient(call: Any, dy: Tensor) -> list[Tensor]:
     return [dy] * len(call.inputs[0])
 
 
-@pure("BiasAdd", unchanged, NUMBERS)
+def _bias_adder(value: TensorSpec, bias: TensorSpec, *, data_format: str) -> Any:
+    if value.shape is None or bias.value is None:
+        return None
+    aligned = bias.value[_along_channels(value.shape, bias.value.shape, data_format)]
+    return lambda value, _: value + aligned
+
+
+@pure("BiasAdd", unchanged, NUMBERS, specialise=_bias_adder)
 def bias_add(value: OfT, bias: OfT, *, data_format: Literal["NHWC", "NCHW"] = "NHWC") -> OfT:
     """Adds a vector along the channels: the last axis, or the second for NCHW."""
-    axis = value.ndim - 1 if data_format == "NHWC" else 1
-    if value.ndim < 2 or bias.shape != (value.shape[axis],):
+    return value + bias[_along_channels(value.shape, bias.shape, data_format)]
+
+
+@functools.lru_cache(maxsize=1024)
+def _along_channels(value: tuple[int, ...], bias: Shape, data_format: str) -> tuple[Any, ...]:
+    """The subscript that gives a bias the rank of the value."""
+    axis = len(value) - 1 if data_format == "NHWC" else 1
+    if len(value) < 2 or bias != (value[axis],):
         raise ValueError("the value needs rank 2 or more, and the bias one item for each channel")
-    trailing = (1,) * (value.ndim - 1 - axis)
-    return value + (namespace(bias).reshape(bias, bias.shape + trailing) if trailing else bias)
+    return tuple(slice(None) if each == axis else None for each in range(len(value)))
 
 
 @opdock.gradient(bias_add)
@@ -165,7 +179,12 @@ def _product_shape(
     raise InvalidArgumentError(f"Cannot multiply matrices of the shapes {[*left]} and {[*right]}.")
 
 
-@pure("MatMul", _product_shape, NUMBERS, "product")
+def _multiplier(a: TensorSpec, b: TensorSpec, **flags: bool) -> Any:
+    are_matrices = len(a.shape or ()) == len(b.shape or ()) == 2
+    return np.dot if are_matrices and a.dtype in BLAS and not any(flags.values()) else None
+
+
+@pure("MatMul", _product_shape, NUMBERS, "product", _multiplier)
 def mat_mul(
     a: OfT,
     b: OfT,
@@ -178,8 +197,7 @@ def mat_mul(
     """The product of two matrices. `grad_a` and `grad_b` are hints that change no value."""
     if a.ndim != 2 or b.ndim != 2:
         raise ValueError("both must be matrices")
-    product = namespace(a).matmul(a.T if transpose_a else a, b.T if transpose_b else b)
-    return product if product.dtype == a.dtype else astype(product, dtypes.dtype_of(a))  # bfloat16
+    return namespace(a).matmul(a.T if transpose_a else a, b.T if transpose_b else b)
 
 
 @opdock.gradient(mat_mul)

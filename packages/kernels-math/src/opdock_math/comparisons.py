@@ -1,5 +1,6 @@
 """Ops that compare tensors, and that choose between them."""
 
+import operator
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
@@ -11,27 +12,27 @@ from opdock.dtypes import Shape, TensorSpec
 from opdock.errors import InvalidArgumentError
 from opdock_math._backward import unbroadcast
 from opdock_math._inference import broadcast, common
-from opdock_math._kernel import REALS, OfT, as_array, device_of, dtype_in, namespace, pure
+from opdock_math._kernel import REALS, OfT, as_array, device_of, dtype_in, just, namespace, pure
 
 Bools: TypeAlias = Annotated[Tensor, "bool"]
 
 
-@pure("Less", broadcast, REALS, "z")
+@pure("Less", broadcast, REALS, "z", just(operator.lt))
 def less(x: OfT, y: OfT) -> Bools:
     return x < y
 
 
-@pure("LessEqual", broadcast, REALS, "z")
+@pure("LessEqual", broadcast, REALS, "z", just(operator.le))
 def less_equal(x: OfT, y: OfT) -> Bools:
     return x <= y
 
 
-@pure("Greater", broadcast, REALS, "z")
+@pure("Greater", broadcast, REALS, "z", just(operator.gt))
 def greater(x: OfT, y: OfT) -> Bools:
     return x > y
 
 
-@pure("GreaterEqual", broadcast, REALS, "z")
+@pure("GreaterEqual", broadcast, REALS, "z", just(operator.ge))
 def greater_equal(x: OfT, y: OfT) -> Bools:
     return x >= y
 
@@ -55,12 +56,12 @@ def equal(x: OfT, y: OfT, *, incompatible_shape_error: bool = True) -> Bools:
     return x == y
 
 
-@pure("Maximum", broadcast, REALS, "z")
+@pure("Maximum", broadcast, REALS, "z", just(np.maximum))
 def maximum(x: OfT, y: OfT) -> OfT:
     return namespace(x).maximum(x, y)
 
 
-@pure("Minimum", broadcast, REALS, "z")
+@pure("Minimum", broadcast, REALS, "z", just(np.minimum))
 def minimum(x: OfT, y: OfT) -> OfT:
     return namespace(x).minimum(x, y)
 

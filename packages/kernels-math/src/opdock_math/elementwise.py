@@ -18,9 +18,11 @@ from opdock_math._kernel import (
     OfT,
     as_array,
     astype,
+    just,
     namespace,
     pure,
 )
+from opdock_math._numpy import SIGMOIDS
 
 
 @pure("Identity", unchanged)
@@ -87,7 +89,7 @@ def _conj_gradient(call: Any, dy: Tensor) -> Tensor:
     return ops.Conj(dy)
 
 
-@pure("Neg", unchanged, SIGNED, "y")
+@pure("Neg", unchanged, SIGNED, "y", just(np.negative))
 def neg(x: OfT) -> OfT:
     return -x
 
@@ -97,7 +99,7 @@ def _neg_gradient(call: Any, dy: Tensor) -> Tensor:
     return ops.Neg(dy)
 
 
-@pure("Abs", unchanged, tuple(name for name in SIGNED if name in REALS), "y")
+@pure("Abs", unchanged, tuple(name for name in SIGNED if name in REALS), "y", just(np.abs))
 def abs(x: OfT) -> OfT:
     return namespace(x).abs(x)
 
@@ -123,7 +125,7 @@ def _sign_gradient(call: Any, dy: Tensor) -> Tensor:
     return ops.ZerosLike(dy)
 
 
-@pure("Sqrt", unchanged, INEXACT, "y")
+@pure("Sqrt", unchanged, INEXACT, "y", just(np.sqrt))
 def sqrt(x: OfT) -> OfT:
     return namespace(x).sqrt(x)
 
@@ -133,7 +135,7 @@ def _sqrt_gradient(call: Any, dy: Tensor) -> Tensor:
     return ops.RealDiv(ops.Mul(dy, 0.5), conjugate(call.outputs[0]))
 
 
-@pure("Exp", unchanged, INEXACT, "y")
+@pure("Exp", unchanged, INEXACT, "y", just(np.exp))
 def exp(x: OfT) -> OfT:
     return namespace(x).exp(x)
 
@@ -143,7 +145,7 @@ def _exp_gradient(call: Any, dy: Tensor) -> Tensor:
     return ops.Mul(dy, conjugate(call.outputs[0]))
 
 
-@pure("Log", unchanged, INEXACT, "y")
+@pure("Log", unchanged, INEXACT, "y", just(np.log))
 def log(x: OfT) -> OfT:
     return namespace(x).log(x)
 
@@ -153,11 +155,13 @@ def _log_gradient(call: Any, dy: Tensor) -> Tensor:
     return ops.RealDiv(dy, conjugate(call.inputs[0]))
 
 
-@pure("Sigmoid", unchanged, INEXACT, "y")
-@np.errstate(over="ignore")  # An infinite denominator gives the right answer, 0.
+@pure("Sigmoid", unchanged, INEXACT, "y", lambda x: SIGMOIDS.get(x.dtype))
 def sigmoid(x: OfT) -> OfT:
+    if type(x) is np.ndarray and (on_host := SIGMOIDS.get(dtypes.dtype_of(x))):
+        return on_host(x)
     xp = namespace(x)
-    return xp.reciprocal(xp.exp(-x) + 1)
+    with np.errstate(over="ignore"):  # An infinite denominator gives the right answer, 0.
+        return xp.reciprocal(xp.exp(-x) + 1)
 
 
 @opdock.gradient(sigmoid)
@@ -166,7 +170,7 @@ def _sigmoid_gradient(call: Any, dy: Tensor) -> Tensor:
     return ops.Mul(dy, ops.Mul(y, ops.Sub(1, y)))
 
 
-@pure("Tanh", unchanged, INEXACT, "y")
+@pure("Tanh", unchanged, INEXACT, "y", just(np.tanh))
 def tanh(x: OfT) -> OfT:
     return namespace(x).tanh(x)
 
@@ -177,6 +181,6 @@ def _tanh_gradient(call: Any, dy: Tensor) -> Tensor:
     return ops.Mul(dy, ops.Sub(1, ops.Mul(y, y)))
 
 
-@pure("Floor", unchanged, FLOATS, "y")
+@pure("Floor", unchanged, FLOATS, "y", just(np.floor))
 def floor(x: OfT) -> OfT:
     return namespace(x).floor(x)

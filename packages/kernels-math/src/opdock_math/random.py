@@ -17,6 +17,10 @@ from opdock_math._kernel import OfT, integers
 _FRACTION_BITS = {"float16": 10, "bfloat16": 7, "float32": 23, "float64": 52}
 _BLOCKS_PER_VALUE = 256  # How far TensorFlow advances its counter for each value.
 _LOW = 0xFFFFFFFF
+_BLOCKS_IN_CACHE = 8192
+_ROUNDS = np.arange(10, dtype=np.uint64).reshape(-1, 1, 1)
+_KEY_STEPS = np.array([[0x9E3779B9], [0xBB67AE85]], np.uint64)
+_MULTIPLIERS = np.array([[0xCD9E8D57], [0xD2511F53]], np.uint64)
 _lock = threading.Lock()
 
 
@@ -34,19 +38,23 @@ def random_uniform(
     if min(sizes, default=0) < 0:
         raise InvalidArgumentError(f"RandomUniform: the shape {sizes} has a negative size.")
     count, bits = math.prod(sizes), _FRACTION_BITS[dtype]
+    length = count * (1 + (bits > 32))
     if seed or seed2:
-        words = _philox(seed, seed2, _reserve(seed, seed2, count), count * (1 + (bits > 32)))
-        words = words[::2] * 2**32 + words[1::2] if bits > 32 else words
+        words = _philox(seed, seed2, _reserve(seed, seed2, count), length)
     else:
-        words = _unseeded(os.getpid()).integers(1 << bits, size=count, dtype=np.uint64)
-    fractions = words % 2**bits * 2.0**-bits
-    return fractions.astype(dtypes.to_numpy(dtype)).reshape(sizes)
+        words = _unseeded(os.getpid()).random_raw(-(-length // 2)).view(np.uint32)[:length]
+    if bits > 32:
+        words = words[::2].astype(np.uint64) << 32 | words[1::2]
+    words &= (1 << bits) - 1
+    fractions = words.view(f"i{words.itemsize}").astype(f"f{words.itemsize}")  # Both are exact.
+    fractions *= 2.0**-bits
+    return fractions.astype(dtypes.to_numpy(dtype), copy=False).reshape(sizes)
 
 
 @functools.cache
-def _unseeded(process: int) -> "np.random.Generator":
+def _unseeded(process: int) -> "np.random.BitGenerator":
     """One for each process, so that forked workers do not draw the same values."""
-    return np.random.default_rng()
+    return np.random.PCG64()
 
 
 def _reserve(seed: int, seed2: int, count: int) -> int:
@@ -60,12 +68,21 @@ def _reserve(seed: int, seed2: int, count: int) -> int:
 
 def _philox(key: int, stream: int, first: int, count: int) -> np.ndarray:
     """`count` 32-bit words of Philox4x32-10 (Salmon et al., 2011), from block `first`."""
-    blocks = np.arange(first, first + -(-count // 4), dtype=np.uint64)
-    a: Tensor = blocks & _LOW
-    b: Tensor = blocks >> 32
-    c, d = (np.full_like(a, word & _LOW) for word in (stream, stream >> 32))
-    for step in range(10):
-        key0, key1 = (key + step * 0x9E3779B9) & _LOW, ((key >> 32) + step * 0xBB67AE85) & _LOW
-        left, right = a * 0xD2511F53, c * 0xCD9E8D57
-        a, b, c, d = right >> 32 ^ b ^ key0, right & _LOW, left >> 32 ^ d ^ key1, left & _LOW
-    return np.stack([a, b, c, d], axis=1).reshape(-1)[:count]
+    words = np.empty((-(-count // 4), 2, 2), np.uint32)
+    keys = _ROUNDS * _KEY_STEPS + np.array([[key & _LOW], [key >> 32 & _LOW]], np.uint64) & _LOW
+    shift, low = np.array(32, np.uint64), np.array(_LOW, np.uint64)
+    for start in range(0, len(words), _BLOCKS_IN_CACHE):
+        part = words[start : start + _BLOCKS_IN_CACHE]
+        blocks = np.arange(first + start, first + start + len(part), dtype=np.uint64)
+        even, odd = np.empty((2, 2, len(part)), np.uint64)  # Words 0 and 2, and words 1 and 3.
+        even[0], even[1] = blocks & low, stream & _LOW
+        odd[0], odd[1] = blocks >> shift, stream >> 32 & _LOW
+        for round_keys in keys:
+            products = even[::-1] * _MULTIPLIERS
+            even = products >> shift
+            even ^= odd
+            even ^= round_keys
+            odd = products  # Its high half spills into `even`, so that is cut off.
+            even &= low
+        part[:, :, 0], part[:, :, 1] = even.T, odd.T
+    return words.reshape(-1)[:count]

@@ -21,6 +21,7 @@ from opdock_math._kernel import (
     namespace,
     pure,
     vector_beside,
+    with_axis,
 )
 
 
@@ -47,7 +48,7 @@ def _reshaped(tensor: TensorSpec, sizes: TensorSpec, **types: str) -> Shape:
 @pure("Reshape", _reshaped)
 def reshape(tensor: OfT, shape: Annotated[Tensor, "Tshape"], *, Tshape: DType = "int32") -> OfT:
     array, sizes = as_array(tensor), integers(shape)
-    if min(sizes, default=0) < -1:
+    if sizes and min(sizes) < -1:
         raise ValueError(f"a size must be -1 or more, not {min(sizes)}")
     return namespace(array).reshape(array, tuple(sizes))
 
@@ -67,7 +68,7 @@ def _expanded(x: TensorSpec, dim: TensorSpec) -> Shape:
 @pure("ExpandDims", _expanded)
 def expand_dims(input: OfT, axis: Annotated[Tensor, "Tdim"]) -> OfT:
     array = as_array(input)
-    return namespace(array).expand_dims(array, axis=axis_in(array.ndim + 1, axis))
+    return with_axis(array, axis_in(array.ndim + 1, axis))
 
 
 def _permutation(perm: Tensor, rank: int | None = None) -> list[int]:

@@ -1,15 +1,21 @@
 """Ops that join tensors or take them apart. They have no gradients."""
 
-from collections.abc import Iterable
+import functools
+import operator
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
+
+import numpy as np
 
 from opdock import Tensor
 from opdock.dtypes import Shape, TensorSpec
 from opdock.errors import InvalidArgumentError
 from opdock_math._inference import common, replaced
-from opdock_math._kernel import OfT, as_array, axis_in, integers, namespace, pure
+from opdock_math._kernel import OfT, as_array, axis_in, integers, namespace, pure, with_axis
 
 Indices = Annotated[Tensor, "Index"]
+
+_MASKS = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
 
 
 def _packed(values: list[TensorSpec], *, axis: int) -> Shape:
@@ -23,7 +29,8 @@ def _packed(values: list[TensorSpec], *, axis: int) -> Shape:
 @pure("Pack", _packed)
 def pack(values: list[OfT], *, axis: int = 0) -> OfT:
     arrays = [as_array(value) for value in values]
-    return namespace(arrays[0]).stack(arrays, axis=axis)
+    axis = axis_in(arrays[0].ndim + 1, axis)
+    return namespace(arrays[0]).concat([with_axis(array, axis) for array in arrays], axis=axis)
 
 
 def _unpacked(value: TensorSpec, *, num: int, axis: int) -> list[Shape]:
@@ -38,13 +45,8 @@ def unpack(value: OfT, *, num: int, axis: int = 0) -> Annotated[list[OfT], "num"
     axis = axis_in(array.ndim, axis)
     if array.shape[axis] != num:
         raise ValueError(f"the size of axis {axis} must be num, which is {num}")
-    return _along(array, axis, range(num))
-
-
-def _along(array: Tensor, axis: int, indices: Iterable[int | slice]) -> list[Tensor]:
     before = (slice(None),) * axis
-    subscripts = ((*before, index, ...) for index in indices)
-    return [array[subscript] for subscript in subscripts]
+    return [*map(array.__getitem__, [(*before, index, ...) for index in range(num)])]
 
 
 def _concatenated(values: list[TensorSpec], axis: TensorSpec) -> Shape:
@@ -57,7 +59,14 @@ def _concatenated(values: list[TensorSpec], axis: TensorSpec) -> Shape:
     return replaced(shape, along, sum(sizes) if len(sizes) == len(values) else None)
 
 
-@pure("ConcatV2", _concatenated)
+def _joiner(values: list[TensorSpec], axis: TensorSpec) -> Any:
+    if not values or not values[0].shape or axis.value is None:
+        return None
+    along = axis_in(len(values[0].shape), axis.value)
+    return lambda values, _: np.concatenate(values, along)
+
+
+@pure("ConcatV2", _concatenated, specialise=_joiner)
 def concat_v2(values: list[OfT], axis: Annotated[Tensor, "Tidx"]) -> OfT:
     first = as_array(values[0])
     return namespace(first).concat(values, axis=axis_in(first.ndim, axis))
@@ -77,18 +86,34 @@ def _split_shapes(split_dim: TensorSpec, value: TensorSpec, *, num_split: int) -
     return [replaced(value.shape, axis, size and _part(size, num_split))] * num_split
 
 
-@pure("Split", _split_shapes)
+def _splitter(axis: TensorSpec, value: TensorSpec, *, num_split: int) -> Any:
+    if axis.value is None or not value.shape or num_split < 2:
+        return None
+    if value.shape[axis_in(len(value.shape), axis.value)] is None:
+        return None
+    pick = operator.itemgetter(*_pieces(value.shape, num_split, *integers(axis.value)))
+    return lambda _, value: [*pick(value)]
+
+
+@pure("Split", _split_shapes, specialise=_splitter)
 def split(
     axis: Annotated[Tensor, "int32"], value: OfT, *, num_split: int
 ) -> Annotated[list[OfT], "num_split"]:
-    axis = axis_in(as_array(value).ndim, axis)
-    size = _part(value.shape[axis], num_split)
-    return _along(value, axis, [slice(i * size, (i + 1) * size) for i in range(num_split)])
+    pieces = _pieces(as_array(value).shape, num_split, *integers(axis))
+    return [*map(value.__getitem__, pieces)]
 
 
-def _subscript(rank: int, bounds: list[Tensor], masks: dict[str, int]) -> list[Any]:
+@functools.lru_cache(maxsize=64)
+def _pieces(shape: tuple[int, ...], count: int, *axes: int) -> list[tuple[Any, ...]]:
+    """The subscript of each part."""
+    axis = axis_in(len(shape), np.array(axes, np.int64).squeeze())
+    size, before = _part(shape[axis], count), (slice(None),) * axis
+    return [(*before, slice(i * size, (i + 1) * size), ...) for i in range(count)]
+
+
+def _subscript(rank: int, bounds: Iterable[Sequence[int]], masks: dict[str, int]) -> list[Any]:
     """The Python subscript that StridedSlice's arguments spell, with its ellipsis expanded."""
-    begins, ends, strides = map(integers, bounds)
+    begins, ends, strides = bounds
     if not len(begins) == len(ends) == len(strides) or 0 in strides:
         raise InvalidArgumentError("begin, end and strides need equal lengths, and no stride of 0.")
     subscript: list[Any] = []
@@ -110,7 +135,7 @@ def _sliced(x: TensorSpec, *bounds: TensorSpec, **masks: int) -> Shape:
     if x.shape is None or any(bound.value is None for bound in bounds):
         return None
     sizes, shape = iter(x.shape), []
-    for item in _subscript(len(x.shape), [bound.value for bound in bounds], masks):
+    for item in _subscript(len(x.shape), [integers(bound.value) for bound in bounds], masks):
         size = 1 if item is None else next(sizes)
         if not isinstance(item, int):
             shape.append(size and len(range(size)[item or slice(None)]))
@@ -140,12 +165,18 @@ def strided_slice(
     shrink_axis_mask: int = 0,
 ) -> OfT:
     """`input[...]`. Bit i of each mask says how to read item i of begin, end and strides."""
-    masks = {"begin": begin_mask, "end": end_mask, "ellipsis": ellipsis_mask}
-    masks |= {"new_axis": new_axis_mask, "shrink_axis": shrink_axis_mask}
     array = as_array(input)
-    sizes, subscript = iter(array.shape), []
-    for item in _subscript(array.ndim, [begin, end, strides], masks):
+    bounds = tuple(integers(begin)), tuple(integers(end)), tuple(integers(strides))
+    masks = begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask
+    return array[_subscript_within(array.shape, bounds, masks)]
+
+
+@functools.lru_cache(maxsize=1024)
+def _subscript_within(
+    shape: tuple[int, ...], bounds: tuple[tuple[int, ...], ...], masks: tuple[int, ...]
+) -> tuple[Any, ...]:
+    sizes, subscript = iter(shape), []
+    for item in _subscript(len(shape), bounds, dict(zip(_MASKS, masks, strict=True))):
         size = 1 if item is None else next(sizes)
         subscript.append(_clipped(item, size) if isinstance(item, slice) else item)
-    whole = (*subscript, ...)
-    return array[whole]
+    return (*subscript, ...)

@@ -9,7 +9,7 @@ from opdock._ops.attrs import REQUIRED
 from opdock._ops.opdef import Arg, OpDef
 from opdock.errors import InvalidArgumentError, suggest
 
-_PYTHON_VALUES = (int, float, complex, list, tuple, range)
+PYTHON_VALUES = (int, float, complex, list, tuple, range)
 _SCALARS: dict[Any, type] = {
     "string": bytes,
     "variant": dtypes.Variant,
@@ -55,7 +55,7 @@ def bind(op: OpDef, inputs: list[Any], given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_python(value: Any) -> bool:
-    return isinstance(value, _PYTHON_VALUES) and not isinstance(value, np.generic)
+    return isinstance(value, PYTHON_VALUES) and not isinstance(value, np.generic)
 
 
 def _tensor(op: OpDef, arg: Arg, value: Any, attrs: dict[str, Any]) -> Any:

@@ -1,19 +1,18 @@
 """Selects an op's device and kernel, and runs it."""
 
-from collections.abc import Callable
 from typing import Any
 
 from opdock import devices
-from opdock._ops.kernel import Kernel
+from opdock._ops.kernel import Kernel, Prepared
 from opdock._ops.lookup import importable, kernels_of
 from opdock._plugins.hooks import DeviceSpec, KernelSpec
 from opdock._plugins.registry import Registration
 from opdock._plugins.runtime import Runtime, current_runtime
 from opdock.devices import HOST, Device, constraint
-from opdock.errors import FailedPreconditionError, NotFoundError
+from opdock.errors import FailedPreconditionError, NotFoundError, OpError
 
 
-class _Kernels(dict[tuple[str, str | None], Callable[..., Any] | None]):
+class _Kernels(dict[tuple[str, str | None], Kernel | None]):
     """One op's kernels by device type and dtype, each looked up on first use."""
 
     def __init__(self, op: Kernel, runtime: Runtime) -> None:
@@ -24,16 +23,16 @@ class _Kernels(dict[tuple[str, str | None], Callable[..., Any] | None]):
         self.type_attr = op.definition.type_attr or ""
         self.host_only = not runtime.registry(DeviceSpec).candidates
 
-    def __missing__(self, key: tuple[str, str | None]) -> Callable[..., Any] | None:
+    def __missing__(self, key: tuple[str, str | None]) -> Kernel | None:
         (device_type, dtype), name = key, self.op.name
         if self.plugin is None and device_type == "CPU":
-            return self.setdefault(key, self.op.compute)
+            return self.setdefault(key, self.op)
         exact = (name, device_type, dtype), (name, "*", dtype)
         generic = (name, device_type, None), (name, "*", None)
         # A kernel for numbers cannot serve variants, whatever its priority.
         found = self.registry.find(*exact) if dtype == "variant" else None
         found = found or self.registry.find(*exact, *generic)
-        return self.setdefault(key, self._agreeing(found).compute if found else None)
+        return self.setdefault(key, self._agreeing(found) if found else None)
 
     def _agreeing(self, found: Registration[KernelSpec]) -> Kernel:
         kernel: Kernel = found.load()
@@ -69,15 +68,29 @@ def execute(op: Kernel, inputs: list[Any], attrs: dict[str, Any]) -> Any:
     dtype = attrs.get(kernels.type_attr)
     is_plain = constraint() is None and (kernels.host_only or _home(inputs) is HOST)
     if is_plain and (kernel := kernels["CPU", dtype]):
-        return kernel(inputs, attrs)
+        return kernel.compute(inputs, attrs)
     device = choose_device(op, inputs, attrs)
     kernel = kernels[device.device_type, dtype]
     assert kernel is not None
     placed = [_placed(value, device) for value in inputs]
     if device is HOST:
-        return kernel(placed, attrs)
+        return kernel.compute(placed, attrs)
     with devices.device(device.parsed_name), device.activate():
-        return devices._mark(kernel(placed, attrs), device)
+        return devices._mark(kernel.compute(placed, attrs), device)
+
+
+def prepare(op: Kernel, specs: list[Any], attrs: dict[str, Any]) -> Prepared | None:
+    """What `execute` would run in this runtime, with no device constraint, on NumPy's tensors.
+
+    `specs` has a `TensorSpec` for each, which they must meet. The result is None where the runtime
+    has other devices than the host, or where `execute` has an error to raise.
+    """
+    kernels = _kernels_of(op)
+    try:
+        kernel = kernels["CPU", attrs.get(kernels.type_attr)] if kernels.host_only else None
+    except OpError:
+        return None
+    return Prepared(kernel, attrs, specs) if kernel else None
 
 
 def choose_device(op: Kernel, inputs: list[Any], attrs: dict[str, Any]) -> Device:

@@ -1,53 +1,113 @@
 """Calls a kernel: Python values go in where it asks for them, and tensors come out."""
 
+import functools
 import itertools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any, NoReturn
 
 import numpy as np
 
 from opdock import dtypes
 from opdock._ops.opdef import Arg, OpDef
+from opdock._plugins import install_hints
+from opdock.errors import InvalidArgumentError
+
+_NUMPY_SCALARS = {dtype.type for dtype in dtypes.NAME_OF}
 
 
 class Kernel:
-    """A function and the `definition` that it declares: all that eager execution needs of an op.
-
-    `compute(inputs, attrs)` calls the function, `kernel`, on what a mode's `execute` receives.
-    """
+    """A function and the `definition` that it declares: all that eager execution needs of an op."""
 
     def __init__(self, kernel: Callable[..., Any], definition: OpDef) -> None:
         self.kernel, self.definition, self.name = kernel, definition, definition.name
-        self.compute = _adapt(kernel, definition)
+        self._with_attrs = _adapt(kernel, definition)
+
+    def compute(self, inputs: list[Any], attrs: dict[str, Any]) -> Any:
+        """Calls the function, `kernel`, on what a mode's `execute` receives."""
+        return Prepared(self, attrs).run(inputs)
 
 
-def _adapt(kernel: Callable[..., Any], op: OpDef) -> Callable[[list[Any], dict[str, Any]], Any]:
-    unboxed = [(index, arg.python_type) for index, arg in enumerate(op.inputs) if arg.python_type]
-    unwanted = [name for name in op.attrs if name not in op.kernel_attrs]
-    takes_attrs = bool(op.kernel_attrs)
+class Prepared:
+    """A kernel with its attributes, for calls that differ only in their inputs.
 
-    def compute(inputs: list[Any], attrs: dict[str, Any]) -> Any:
-        if unboxed:
-            inputs = list(inputs)
-            for index, python_type in unboxed:
-                inputs[index] = _to_python(inputs[index], python_type)
-        if takes_attrs:
-            keywords = attrs.copy()
-            for name in unwanted:
-                del keywords[name]
-            result = kernel(*inputs, **keywords)
+    A loop that cannot afford `run` takes its steps itself. A numeric array needs no `finish`.
+    """
+
+    __slots__ = ("attrs", "definition", "function")
+
+    def __init__(self, kernel: Kernel, attrs: dict[str, Any], specs: Any = None) -> None:
+        self.definition = op = kernel.definition
+        self.attrs = attrs
+        self.function: Callable[..., Any]
+        if op.takes and (dtype := attrs[op.type_attr or ""]) not in op.takes:
+            self.function = functools.partial(_refuse, op, dtype)
         else:
-            result = kernel(*inputs)
-        if type(result) is np.ndarray and result.dtype in dtypes.NAME_OF:
-            return result
-        if op.result_type is None:
-            return (
-                result if isinstance(result, dtypes.BARE) else _output(op.outputs[0], result, attrs)
-            )
-        pairs = zip(op.outputs, op.ungroup(result), strict=True)
-        return op.group([_output(arg, value, attrs) for arg, value in pairs])
+            self.function = (specs and _specialised(op, specs, attrs)) or kernel._with_attrs(attrs)
 
-    return compute
+    def run(self, inputs: Sequence[Any]) -> Any:
+        try:
+            result = self.function(*inputs)
+        except Exception as error:
+            self.explain(error, inputs)
+            raise
+        is_finished = type(result) is np.ndarray and result.dtype in dtypes.NAME_OF
+        return result if is_finished else self.finish(result)
+
+    def explain(self, error: Exception, inputs: Sequence[Any]) -> None:
+        """Raises a clearer error than the function's, if the op has one."""
+        if self.definition.explain:
+            self.definition.explain(error, inputs)
+
+    def finish(self, result: Any) -> Any:
+        """What the function returned, as tensors."""
+        op = self.definition
+        if op.result_type is not None:
+            pairs = zip(op.outputs, op.ungroup(result), strict=True)
+            return op.group([_output(arg, value, self.attrs) for arg, value in pairs])
+        if type(result) in _NUMPY_SCALARS:
+            return np.asarray(result)
+        is_bare = isinstance(result, dtypes.BARE)
+        return result if is_bare else _output(op.outputs[0], result, self.attrs)
+
+
+def _adapt(kernel: Callable[..., Any], op: OpDef) -> Callable[[dict[str, Any]], Callable[..., Any]]:
+    """Makes the function from attributes to the kernel as a function of tensors alone."""
+    unboxed = [(index, arg.python_type) for index, arg in enumerate(op.inputs) if arg.python_type]
+    is_plain = type(kernel) is FunctionType and not hasattr(kernel, "__wrapped__")
+    is_plain = is_plain and kernel.__code__.co_kwonlyargcount == len(op.kernel_attrs)
+
+    def with_attrs(attrs: dict[str, Any]) -> Callable[..., Any]:
+        function: Any = kernel
+        if op.kernel_attrs and is_plain:  # Defaults cost a call far less than keywords do.
+            code, scope, cells = kernel.__code__, kernel.__globals__, kernel.__closure__
+            function = FunctionType(code, scope, None, None, cells)
+            function.__kwdefaults__ = attrs
+        elif op.kernel_attrs:
+            function = functools.partial(kernel, **{name: attrs[name] for name in op.kernel_attrs})
+        return functools.partial(unboxing, function) if unboxed else function
+
+    def unboxing(function: Callable[..., Any], *tensors: Any) -> Any:
+        inputs = list(tensors)
+        for index, python_type in unboxed:
+            inputs[index] = _to_python(inputs[index], python_type)
+        return function(*inputs)
+
+    return with_attrs
+
+
+def _specialised(op: OpDef, specs: list[Any], attrs: dict[str, Any]) -> Any:
+    keywords = {name: attrs[name] for name in op.kernel_attrs}
+    try:
+        return op.specialise and op.specialise(*specs, **keywords)
+    except ValueError:  # It is for the kernel to refuse a call, when that is made.
+        return None
+
+
+def _refuse(op: OpDef, dtype: str, *inputs: Any) -> NoReturn:
+    hint = install_hints.for_variants(op.name) if dtype == "variant" else ""
+    hint = " Use Cast first." if dtype in dtypes.NUMERIC else hint
+    raise InvalidArgumentError(f"{op.name} takes {', '.join(sorted(op.takes))}, not {dtype}.{hint}")
 
 
 def _to_python(value: Any, python_type: type) -> Any:

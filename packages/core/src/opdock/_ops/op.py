@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import CodeType, FunctionType
@@ -16,22 +16,43 @@ from opdock._ops import eager
 from opdock._ops.binding import bind
 from opdock._ops.kernel import Kernel
 from opdock._ops.lookup import load_op, op_names
-from opdock._ops.opdef import Arg, Effect, OpDef, derive
+from opdock._ops.opdef import Effect, OpDef, derive
+from opdock._ops.precedent import Key, Precedent, kinds_in, precedent_of, with_attrs
 from opdock._plugins.runtime import current_runtime
+from opdock.devices import constraint
 from opdock.errors import InvalidArgumentError, NotFoundError, OpError
 
 P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 
+_MAX_PRECEDENTS = 4096
+
 # Python matches named parameters much faster than code can, so each op's call is made from this.
-# The text varies only with the number of inputs: their names are set later, and are never code.
+# The text varies only with the forms of the inputs: their names are set later, and are never code.
 _CALL = """
 def call(op, /, {inputs} *extra, **given):
-    if not (given or extra) and (attrs := op._inferred.get(({kinds}))) is not None:
-        return current_mode().execute(op, [{inputs}], attrs.copy())
-    return op._bind_and_execute([{inputs}], extra, given)
+    {copies}
+    key = op, {kinds}
+    if given:
+        key = with_attrs(key, given)
+    known = current_runtime().calls.get(key)
+    direct = known and known.direct
+    if direct is None or extra or current_mode() is not EAGER or constraint() is not None:
+        return op._bind_and_execute([{inputs}], extra, given, key, known)
+    try:
+        result = direct.function({inputs})
+    except Exception as error:
+        direct.explain(error, [{inputs}])
+        raise
+    return result if type(result) is ndarray and result.dtype in NAME_OF else direct.finish(result)
 """
+_KINDS = {
+    "tensor": "{x}.dtype if type({x}) is ndarray else type({x}), ",
+    "scalar": "{x}.dtype if type({x}) is ndarray and not {x}.ndim else type({x}), ",
+    "list": "kinds_in({x}), ",
+}
+_COPY = "{x} = {x}[:] if type({x}) is list else {x}; "  # A mode may keep it.
 
 
 class Mode:
@@ -85,20 +106,42 @@ class Op(Kernel, Generic[P, R]):
         functools.update_wrapper(self, kernel)
         super().__init__(kernel, definition)
         self.gradient: Callable[..., Any] | None = None
-        # The attributes of earlier calls that needed no conversion, by the kinds of their inputs.
-        self._inferred: dict[tuple[Any, ...], dict[str, Any]] = {}
         self.__class__ = type("Op", (Op,), {"__call__": _call_method(definition)})
 
-    def _bind_and_execute(self, inputs: list[Any], extra: Any, given: dict[str, Any]) -> Any:
+    def _bind_and_execute(
+        self,
+        inputs: list[Any],
+        extra: Any,
+        given: dict[str, Any],
+        key: Key,
+        known: Precedent | None,
+    ) -> Any:
         if extra:
             raise InvalidArgumentError(f"{self.name} takes {len(inputs)} inputs. Name attributes.")
+        mode = current_mode()
+        if known is None or (tensors := known.converted(inputs)) is None:
+            return mode.execute(self, *self._bind(inputs, given, key))
+        if mode is EAGER and constraint() is None:
+            if known.prepared is None:
+                known.prepared = eager.prepare(self, known.specs(tensors), known.attrs)
+                known.direct = None if known.conversions else known.prepared
+            if known.prepared:
+                return known.prepared.run(tensors)
+        return mode.execute(self, tensors, known.attrs.copy())
+
+    def _bind(
+        self, inputs: list[Any], given: dict[str, Any], key: Key
+    ) -> tuple[list[Any], dict[str, Any]]:
         if "name" in given and "name" not in self.definition.attrs:
             del given["name"]  # tf.raw_ops takes one, to label a node.
-        kinds = None if given else _kinds(self.definition.inputs, inputs)
-        attrs = bind(self.definition, inputs, given)
-        if kinds is not None and kinds == _kinds(self.definition.inputs, inputs):
-            self._inferred[kinds] = attrs.copy()
-        return current_mode().execute(self, inputs, attrs)
+        tensors = inputs.copy()
+        attrs = bind(self.definition, tensors, given)
+        if key and (precedent := precedent_of(self.definition, inputs, given, tensors, attrs)):
+            calls = current_runtime().calls
+            if len(calls) >= _MAX_PRECEDENTS:
+                calls.clear()
+            calls[key] = precedent
+        return tensors, attrs
 
     def __reduce__(self) -> str:
         return self.__qualname__
@@ -107,33 +150,36 @@ class Op(Kernel, Generic[P, R]):
         return f"<op {self.definition}>"
 
 
-def _kinds(args: tuple[Arg, ...], inputs: list[Any]) -> tuple[Any, ...] | None:
-    """Each input's dtype or class, or None unless those are all that binding looks at."""
-    kinds: list[Any] = []
-    for arg, x in zip(args, inputs, strict=True):
-        if type(x) is np.ndarray and not arg.is_scalar and x.dtype in dtypes.NAME_OF:
-            kinds.append(x.dtype)
-        elif isinstance(x, dtypes.BARE):
-            kinds.append(type(x))
-        else:
-            return None
-    return tuple(kinds)
-
-
 @functools.cache
-def _call_code(count: int) -> CodeType:
-    inputs = "".join(f"x{i}, " for i in range(count))
-    kinds = "".join(f"x{i}.dtype if type(x{i}) is ndarray else type(x{i}), " for i in range(count))
-    module = compile(_CALL.format(inputs=inputs, kinds=kinds), "<opdock op>", "exec")
+def _call_code(*forms: str) -> CodeType:
+    named = {f"x{index}": form for index, form in enumerate(forms)}
+    text = _CALL.format(
+        inputs="".join(f"{x}, " for x in named),
+        kinds="".join(_KINDS[form].format(x=x) for x, form in named.items()),
+        copies="".join(_COPY.format(x=x) for x, form in named.items() if form == "list"),
+    )
+    module = compile(text, "<opdock op>", "exec")
     return next(constant for constant in module.co_consts if isinstance(constant, CodeType))
 
 
+_CALL_SCOPE = {
+    "EAGER": EAGER,
+    "NAME_OF": dtypes.NAME_OF,
+    "constraint": constraint,
+    "current_mode": current_mode,
+    "current_runtime": current_runtime,
+    "kinds_in": kinds_in,
+    "ndarray": np.ndarray,
+    "with_attrs": with_attrs,
+}
+
+
 def _call_method(op: OpDef) -> FunctionType:
-    code, names = _call_code(len(op.inputs)), [arg.name for arg in op.inputs]
+    forms = ("list" if a.is_list else "scalar" if a.is_scalar else "tensor" for a in op.inputs)
+    code, names = _call_code(*forms), [arg.name for arg in op.inputs]
     variables = ("op", *names, *code.co_varnames[len(names) + 1 :])
     code = code.replace(co_name=op.name, co_varnames=variables)
-    scope = {"current_mode": current_mode, "ndarray": np.ndarray}
-    method = FunctionType(code, scope, argdefs=tuple(arg.default for arg in op.inputs))
+    method = FunctionType(code, _CALL_SCOPE, argdefs=tuple(arg.default for arg in op.inputs))
     method.__qualname__ = op.name  # What a TypeError for a bad call names.
     return method
 
@@ -144,6 +190,9 @@ def op(
     effect: Effect = "write",
     shape: Callable[..., Any] | None = None,
     output: str = "output",
+    takes: Sequence[str] = (),
+    explain: Callable[[Exception, Sequence[Any]], None] | None = None,
+    specialise: Callable[..., Any] | None = None,
 ) -> Callable[[Callable[P, R]], Op[P, R]]:
     """Makes an op of a kernel. Positional parameters are inputs; keyword-only ones, attributes.
 
@@ -167,8 +216,21 @@ def op(
     `effect` is "pure", "read" or "write". Writing ops are never pruned or reordered. `shape` is
     called like the kernel, with a `dtypes.TensorSpec` for each tensor, and returns what the kernel
     does with a `dtypes.Shape` for each tensor.
+
+    `takes` lists the dtypes that the first type attribute may have, if the kernel serves only some.
+    `explain(error, inputs)` may raise a clearer error in place of one that the kernel raised.
+    `specialise` is called like `shape`, ahead of repeated calls on NumPy arrays. It returns None,
+    or a faster function of the input tensors alone, which gives exactly what the kernel would.
     """
-    return lambda kernel: Op(kernel, derive(name, kernel, effect, shape, output))
+
+    def decorate(kernel: Callable[P, R]) -> Op[P, R]:
+        definition = derive(name, kernel, effect, shape, output)
+        served = frozenset(map(dtypes.as_dtype, takes))
+        if served and definition.type_attr is None:
+            raise InvalidArgumentError(f"{name}: `takes` needs a type attribute, and it has none.")
+        return Op(kernel, definition._replace(takes=served, explain=explain, specialise=specialise))
+
+    return decorate
 
 
 def gradient(*ops: Op[..., Any]) -> Callable[[F], F]:

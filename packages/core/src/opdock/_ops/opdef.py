@@ -37,6 +37,9 @@ class OpDef(NamedTuple):
     kernel_attrs: tuple[str, ...]  #: The attributes that the kernel takes as parameters.
     result_type: Callable[..., Any] | None  #: Makes a result of its outputs; None for a bare one.
     shape: Callable[..., Any] | None
+    takes: frozenset[str] = frozenset()  #: The values of `type_attr` that it serves. Empty for all.
+    explain: Callable[[Exception, Sequence[Any]], None] | None = None
+    specialise: Callable[..., Any] | None = None
 
     def ungroup(self, result: Any) -> Sequence[Any]:
         """The value of each output, from what the op returns."""

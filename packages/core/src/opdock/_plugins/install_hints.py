@@ -38,6 +38,10 @@ def for_op(name: str) -> str:
     return ""
 
 
+def for_variants(op: str) -> str:
+    return for_package("opdock-variant-ops") if op in ("AddN", "ZerosLike", "Conj") else ""
+
+
 def for_scheme(scheme: str) -> str:
     if scheme in ("", "file"):
         return for_package(PLATFORM_PACKAGE)

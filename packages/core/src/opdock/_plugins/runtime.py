@@ -27,6 +27,7 @@ class Runtime:
         self.file_systems: dict[str, Any] = {}
         self.ops: dict[str, Any] = {}
         self.kernels: dict[Any, Any] = {}
+        self.calls: dict[Any, Any] = {}
 
     @contextmanager
     def activate(self) -> Iterator[Self]:
