@@ -24,6 +24,12 @@ def test_it_divides_the_datasets_own_shard(make_dataset):
     assert sorted(ids(dataset.to_dask(3))) == [row["id"] for row in dataset]
 
 
+@pytest.mark.parametrize("uneven", ["pad", "drop"])
+def test_partitions_are_not_levelled(make_dataset, uneven):
+    bag = make_dataset(shuffle="global", shard=(0, 1), uneven=uneven).to_dask(2)
+    assert sorted(row["id"] for row in bag.compute(scheduler="sync")) == list(range(61))
+
+
 def test_each_bag_is_one_pass(make_dataset):
     dataset = make_dataset(shuffle=True)
     first, second = dataset.to_dask(), dataset.to_dask()

@@ -109,6 +109,35 @@ def test_a_global_shuffle_goes_on_under_other_ranks(make_dataset, is_batched_by_
     assert sorted(seen) == ALL
 
 
+@needs_fork
+def test_workers_share_a_pass_though_another_begins_as_they_start(make_dataset):
+    dataset, context = (
+        make_dataset(batch_size=4, shuffle="global"),
+        multiprocessing.get_context("fork"),
+    )
+    may_start = context.Event()
+    options = {"worker_init_fn": lambda worker: worker and may_start.wait(60)}
+    batches = iter(loader_of(dataset.to_torch(), 2, multiprocessing_context=context, **options))
+    first = next(batches)
+    next(iter(dataset))
+    may_start.set()
+    assert sorted(flat(ids([first, *batches]))) == ALL
+
+
+@needs_fork
+@pytest.mark.parametrize("uneven", ["pad", "drop"])
+def test_the_workers_of_a_lone_rank_are_not_levelled(make_dataset, uneven):
+    adapter = make_dataset(batch_size=3, shuffle="global").to_torch(uneven)
+    loader = loader_of(adapter, 2, multiprocessing_context="fork")
+    assert sorted(flat(ids(loader))) == ALL
+    assert len(loader) == 21
+
+
+def test_a_masked_array_keeps_its_mask(make_dataset):
+    masked = make_dataset(batch_size=3).map(lambda batch: np.ma.masked_less(batch["id"], 2))
+    assert next(iter(masked.to_torch())).tolist() == [None, None, 2]
+
+
 def test_a_dtype_is_for_the_values_alone(make_dataset):
     inner = io.Ragged(np.arange(3), np.array([0, 1, 3]))
     nested = io.Ragged(inner, np.array([0, 2, 2]), np.array([False, True]))

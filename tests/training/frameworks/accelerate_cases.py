@@ -1,5 +1,6 @@
 """Accelerate, and the Hugging Face Trainer on it."""
 
+import copy
 import itertools
 
 import torch
@@ -10,8 +11,10 @@ from torch.utils.data import DataLoader
 from transformers import Trainer, TrainingArguments
 
 
-def prepared(data, size, dispatch, workers=0, split=False, uneven="pad", **options):
-    config = DataLoaderConfiguration(dispatch_batches=dispatch, split_batches=split)
+def prepared(data, size, dispatch, workers=0, split=False, uneven="pad", states=False, **options):
+    config = DataLoaderConfiguration(
+        dispatch_batches=dispatch, split_batches=split, use_stateful_dataloader=states
+    )
     loader = DataLoader(data.to_torch(uneven), size, num_workers=workers, **options)
     return Accelerator(cpu=True, dataloader_config=config).prepare(loader)
 
@@ -36,6 +39,15 @@ def run():
     yield "batches, undispatched", refusal(ids, prepared(dataset(batch_size=7), None, False))
     dist.barrier()
     yield "seeds, undispatched", refusal(ids, prepared(dataset(seed=RANK), 7, False))
+
+    def resumed(dispatch, split):
+        first, second = (prepared(dataset(), 8, dispatch, split=split, states=True) for _ in "12")
+        steps = [(ids([batch]), copy.deepcopy(first.state_dict())) for batch in first]
+        second.load_state_dict(steps[2][1])
+        return ids(second)[:-1] == [batch for (batch,), _ in steps[3:-1]]  # The last is padded.
+
+    yield "states", [resumed(False, False), resumed(True, True)]
+    yield "states, dispatched", refusal(resumed, True, False)
 
     def dispatched(data):
         """Only rank 0 reads, and so only it is told. If that is after a step, it can let the

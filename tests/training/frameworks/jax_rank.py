@@ -11,6 +11,8 @@ from jax._src.lib import _jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from rank import RANK, dataset, refusal, report
 
+from opdock_io._adapters import jax_meeting
+
 
 def whole(batches):
     """Gathering is a collective, which needs every process in step."""
@@ -57,6 +59,38 @@ def run():
     yield "other shard", refused(dataset(batch_size=8, shard=(1 - RANK, 2)), "pad")
     changing = dataset(batch_size=8).map(lambda batch: np.ones((8, batch["id"][0] + 1)))
     yield "changing", refused(changing, "pad")
+    yield from disagreements()
+
+
+def disagreements():
+    def ordered(**options):
+        return dataset(batch_size=8, shuffle="global", **options).to_jax(rows, "pad")
+
+    def twins(data):
+        return data.to_jax(NamedSharding(mesh, PartitionSpec()), "pad")
+
+    yield (
+        "seeds differ, by file",
+        refusal(own, dataset(batch_size=8, seed=RANK).to_jax(rows, "pad")),
+    )
+    yield "seeds differ", refusal(own, ordered(seed=RANK))
+    yield "seeds differ, twins", refusal(own, twins(dataset(batch_size=8, seed=RANK)))
+    noisy = dataset(batch_size=8).random_map(lambda batch, _: batch, seed=RANK)
+    yield "seeds differ, random_map", refusal(own, twins(noisy))
+    (data := ordered()).set_epoch(RANK)
+    yield "passes differ", refusal(own, data)
+    batches = iter(ordered())
+    if RANK == 0:
+        next(batches)
+        batches.load_state_dict(batches.state_dict())
+    yield "places differ", refusal(own, batches)
+
+    data = ordered()
+    if RANK == 0:
+        next(iter(data))
+    yield "one looks", refusal(whole, data)
+    jax_meeting._PATIENCE_SECONDS = 0.2
+    yield "one pass more", None if RANK else refusal(own, data)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import torch.distributed as dist
 from rank import RANK, dataset, ids, refusal
 from torch.utils.data import DataLoader
+from torchdata.stateful_dataloader import StatefulDataLoader
 
 
 def loader(adapter, workers=0, **options):
@@ -35,6 +36,12 @@ def run():
     yield "passes differ", in_step(batches)
     batches.dataset.set_epoch(7)
     yield "passes are set", in_step(batches)
+
+    batches = StatefulDataLoader(ordered(), None)
+    if RANK == 0:
+        next(iter(batches))
+        batches.load_state_dict(batches.state_dict())
+    yield "places differ", in_step(batches)
 
     adapter = ordered()
     dist.barrier()

@@ -72,6 +72,31 @@ def test_what_would_put_processes_out_of_step_is_refused(pair, case, remedy):
     assert all(remedy in message for message in pair[case])
 
 
+@pytest.mark.parametrize(
+    ("case", "remedy"),
+    [
+        ("seeds differ", "same seed"),
+        ("seeds differ, twins", "same seed"),
+        ("seeds differ, random_map", "same seed"),
+        ("passes differ", "set_epoch"),
+        ("places differ", "state from the same step"),
+    ],
+)
+def test_processes_that_disagree_on_a_shared_order_are_told(pair, case, remedy):
+    assert all(remedy in message for message in pair[case])
+
+
+def test_one_process_may_look_at_a_batch_but_not_make_a_pass(pair):
+    assert pair["seeds differ, by file"] == pair["one looks"] == (None, None)
+    assert "on all processes" in pair["one pass more"][0]
+
+
+def test_a_wrong_count_is_told_though_it_was_met_while_reading_ahead(make_dataset, device):
+    counts = {"record_counts": (7, 8), "shard": (0, 2), "uneven": "pad"}
+    with pytest.raises(errors.FailedPreconditionError, match="more records than"):
+        list(make_dataset((9, 8), **counts).to_jax(device))
+
+
 @pytest.mark.parametrize("prefetch", [0, 3])
 def test_a_state_is_that_of_the_last_batch_delivered(make_dataset, device, prefetch):
     def make():
@@ -108,6 +133,7 @@ def test_a_look_at_a_global_shuffle_leaves_its_pass(make_dataset, device):
     [
         (np.array([b"a"], object), "holds strings"),
         (b"a", "holds strings"),
+        (np.ma.masked_less([1, 2], 2), "is a masked array"),
         (io.Ragged.from_rows([[1]], "int64"), "is a Ragged"),
         (io.Ragged.from_rows([[1]], "int64").to_sparse(), "is a Sparse"),
         (np.array([0, 1 << 31], np.int64), "holds 2,147,483,648"),

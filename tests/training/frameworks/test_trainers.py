@@ -20,6 +20,7 @@ def joined(*ranks):
         ("seeds differ, spawned", "same seed"),
         ("seeds, undispatched", "same seed"),
         ("passes differ", "set_epoch"),
+        ("places differ", "state from the same step"),
     ],
 )
 def test_one_of_two_ranks_that_disagree_is_told(torch_pair, case, remedy):
@@ -61,6 +62,7 @@ def test_accelerate_gives_every_record(torch_pair, case):
         ("shard True", "Leave shard= out"),
         ("shard False", "Leave shard= out"),
         ("batches, undispatched", "out of accelerator.prepare"),
+        ("states, dispatched", "skip_first_batches"),
         ("uneven batches", "unbatch()"),
         ("strings", "out of accelerator.prepare"),
     ],
@@ -68,6 +70,10 @@ def test_accelerate_gives_every_record(torch_pair, case):
 def test_what_accelerate_cannot_divide_is_refused(torch_pair, case, remedy):
     assert "Accelerate" in torch_pair[case][0]
     assert remedy in torch_pair[case][0]
+
+
+def test_accelerates_states_resume_unless_it_joins_batches(torch_pair):
+    assert torch_pair["states"] == ([True, True], [True, True])
 
 
 @pytest.mark.parametrize("dispatch", [True, False])

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from opdock.errors import InvalidArgumentError
+from opdock.errors import FailedPreconditionError, InvalidArgumentError
 from opdock_io._adapters.callers import Loading
 from opdock_io._datasets.stream import WHOLE, Stream
 from opdock_io.columns import Sparse
@@ -27,6 +27,15 @@ def check_can_divide(stream: Stream, loading: Loading) -> None:
             "Accelerate cannot divide a loader with batch_size=None when dispatch_batches=False.",
             remedy=f"{_UNPREPARED} Or read single records, and give the loader a batch_size.",
         )
+
+
+def refuse_state(state: object) -> None:
+    raise FailedPreconditionError(
+        "Accelerate saves the state of a dispatched loader after it has read batches of the next "
+        "step, which resuming would lose.",
+        remedy=f"{_UNPREPARED} Or turn use_stateful_dataloader off, and resume with "
+        "accelerator.skip_first_batches.",
+    )
 
 
 class DispatchCheck:

@@ -1,97 +1,73 @@
-"""Catches ranks that must agree on a setting and do not, through the process group's store.
+"""What ranks that share an order must agree on. Each framework has its own place to compare it."""
 
-A collective would hang if one rank read alone. Here no rank waits: the first notes its settings,
-and the others compare theirs. Passes are paired by how many collectives came before them.
-"""
-
-import json
 import os
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from datetime import timedelta
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 from zlib import crc32
 
-import torch.distributed
-from torch.utils.data import get_worker_info
-
 from opdock.errors import FailedPreconditionError
+from opdock_io._datasets.levelled import LevelledIterator
 from opdock_io._datasets.source import Source
+from opdock_io._datasets.steps.mapping import RandomMap
 from opdock_io._datasets.steps.mixing import Mix
 from opdock_io._datasets.steps.shuffling import WindowShuffle
 from opdock_io._datasets.stream import Step, Stream
 
-_DISTRIBUTED: Any = torch.distributed  # Its types leave out the stores.
-_CONNECTING = timedelta(seconds=5)
+_MORE_THAN_A_LOOK = 8  # Batches of one worker, those that it prefetches included.
 _REMEDIES = {
     "num_workers": "Give every rank's DataLoader the same num_workers.",
     "seed": "Give every rank the same seed.",
     "pass": "Call set_epoch(n) on every rank before each pass.",
+    "starting place": "Load a state from the same step on every rank.",
 }
-_named: Counter[int] = Counter()
 
 
-class Meeting(NamedTuple):
-    """Where the passes that ranks begin at one point of their program are compared."""
-
-    key: str
-    rank: int
-    #: Of the store, if it is a server. A worker cannot share its parent's connection.
-    address: tuple[str, int] | None
-
-    def check(self, settings: Mapping[str, Any]) -> None:
-        theirs = settings
-        with suppress(RuntimeError):  # The store's host has ended.
-            store = self._store()
-            if store is not None and store.add(f"{self.key}/{self.rank}", 1) == 1:
-                theirs = json.loads(store.compare_set(self.key, "", json.dumps(settings)))
-        for name, value in settings.items():
-            if theirs.get(name, value) != value:
-                raise FailedPreconditionError(
-                    f"Rank {self.rank} has {name} {value} and another has {theirs[name]}, so "
-                    "they would lose records or wait for each other for ever.",
-                    remedy=_REMEDIES[name],
-                )
-
-    def _store(self) -> Any:
-        if get_worker_info() is None:
-            return _default_store() if torch.distributed.is_initialized() else None
-        return self.address and _DISTRIBUTED.TCPStore(*self.address, timeout=_CONNECTING)
-
-
-def name_of(stream: Stream) -> str:
-    """The same on every rank, wherever it keeps the files, and another for each adapter."""
+def name_of(stream: Stream) -> int:
+    """The same on every rank, wherever it keeps the files."""
     names = [os.path.basename(path) for source in stream.sources() for path in source.paths]
-    files = crc32(ascii(names).encode())
-    _named[files] += 1
-    return f"{files}/{_named[files]}"
+    return crc32(ascii(names).encode())
 
 
-def meeting(name: str) -> Meeting | None:
-    """None without a process group, or with one that does not count its collectives."""
-    if not torch.distributed.is_available() or not torch.distributed.is_initialized():
-        return None
-    group: Any = torch.distributed.group.WORLD
-    with suppress(RuntimeError, AttributeError):
-        attempt, store = os.environ.get("TORCHELASTIC_RESTART_COUNT"), _default_store()
-        key = f"opdock/{attempt}/{group.size()}/{name}/{group._get_sequence_number_for_group()}"
-        is_server = isinstance(store, _DISTRIBUTED.TCPStore)
-        return Meeting(key, group.rank(), (store.host, store.port) if is_server else None)
-    return None
-
-
-def seeds(stream: Stream) -> Iterator[int]:
-    """Those that decide the order of the elements."""
+def seeds(stream: Stream, of_values: bool = False) -> Iterator[int]:
+    """Those that decide the order of the elements, and perhaps those `of_values` too."""
     if isinstance(stream, Mix | WindowShuffle) or (isinstance(stream, Source) and stream.shuffle):
         yield stream.seed
+    elif of_values and isinstance(stream, RandomMap):
+        yield from (stream.seed, *(source.seed for source in stream.sources()))
     if isinstance(stream, Mix | Step):
         for each in stream.inputs if isinstance(stream, Mix) else [stream.input]:
-            yield from seeds(each)
+            yield from seeds(each, of_values)
 
 
-def _default_store() -> Any:
-    store: Any = torch.distributed.distributed_c10d._get_default_store()
-    while isinstance(store, _DISTRIBUTED.PrefixStore):
-        store = store.underlying_store
-    return store
+def global_seeds(stream: Stream, ranks: int) -> list[int]:
+    """Those of the global shuffles that so many ranks take turns through."""
+    return [s.seed for s in stream.sources() if s.shuffle == "global" and s.ranks() == ranks]
+
+
+def order_of(elements: LevelledIterator, seeds: list[int], in_step: bool = True) -> dict[str, Any]:
+    """Ranks that are not `in_step` may have saved their states at other places."""
+    order: dict[str, Any] = {"seed": seeds, "pass": elements.pass_number} if seeds else {}
+    return order | {"starting place": elements.began_at} if in_step else order
+
+
+def compare(rank: int, ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> None:
+    for name, value in ours.items():
+        if theirs.get(name, value) != value:
+            raise FailedPreconditionError(
+                f"Rank {rank} has {name} {value} and another has {theirs[name]}, so they would "
+                "lose records or wait for each other for ever.",
+                remedy=_REMEDIES[name],
+            )
+
+
+class Countdown:
+    """Runs `check` once, when a pass proves to be more than a look at a batch."""
+
+    def __init__(self, check: Callable[[], None], batch_size: int = 1) -> None:
+        self._check, self._left = check, _MORE_THAN_A_LOOK * batch_size
+
+    def count(self, is_end: bool) -> None:
+        if self._left:
+            self._left = 0 if is_end else self._left - 1
+            if not self._left:
+                self._check()

@@ -2,10 +2,14 @@
 
 Left to itself, Lightning saves the state of rank 0 alone, saves it a batch late if the length is
 unknown, and trains an empty epoch after a state from the end of one. So a `ResumingLoader` takes
-the loader's place in its loop. No public hook runs before that loop starts to read.
+the loader's place in its loop. No public hook runs before that loop starts to read, so this goes by
+private names, and `check_joined` makes sure by public ones that it has worked.
 """
 
+import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from inspect import signature
 from itertools import islice
 from typing import Any
 
@@ -14,122 +18,202 @@ import torch.distributed
 from opdock.errors import FailedPreconditionError
 from opdock_io._adapters.callers import callers, calling_loader
 
-_LOOPS = "lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop"
+_PACKAGES = "lightning.pytorch", "pytorch_lightning"
+_LOOPS = tuple(f"{package}.loops.fit_loop" for package in _PACKAGES)
+_PASSES_BETWEEN_CYCLES = 1_000_003  # So that no cycle has the pass of a later epoch.
 
 
 def join_fit_loop(dataset: object) -> None:
     """For `len` to call, which Lightning asks of each loader before it reads or restores it."""
     loop, loader = next(callers(*_LOOPS), None), calling_loader()
-    if loop and loop._combined_loader is not None and getattr(loader, "dataset", None) is dataset:
-        loaders = loop._combined_loader.flattened
-        loaders[:] = [ResumingLoader(each, loop) if each is loader else each for each in loaders]
+    if loop is None or getattr(loader, "dataset", None) is not dataset:
+        return
+    with _known_loop():
+        loaders = [] if loop._combined_loader is None else loop._combined_loader.flattened
+        for index, each in enumerate(loaders):
+            is_of_another_fit = isinstance(each, ResumingLoader) and each.loop is not loop
+            if (each.loader if is_of_another_fit else each) is loader:
+                loaders[index] = ResumingLoader(loader, loop)
+
+
+def check_joined(dataset: object) -> None:
+    """For a pass to call as it begins, in case a fit has resumed with no `ResumingLoader`."""
+    trainer = next((each for each in callers(*_PACKAGES) if hasattr(each, "ckpt_path")), None)
+    if not (trainer and trainer.ckpt_path and trainer.training) or list(callers(__name__)):
+        return
+    loader = calling_loader()  # None, where a wrapper's generator has put the call off.
+    if loader is not None and all(each is not loader for each in _leaves(trainer.train_dataloader)):
+        return
+    if getattr(loader, "dataset", None) is dataset:
+        raise _unknown_loop("it has not let opdock restore the loader")
+    warnings.warn(
+        "Lightning has resumed, but opdock cannot restore a dataset that another wraps, so records "
+        "and orders may repeat. Give fit a DataLoader of what to_torch returned.",
+        stacklevel=2,
+    )
+
+
+def _leaves(loaders: Any) -> Iterator[Any]:
+    if isinstance(loaders, Mapping | list | tuple):
+        for each in loaders.values() if isinstance(loaders, Mapping) else loaders:
+            yield from _leaves(each)
+    else:
+        yield loaders
+
+
+def _unknown_loop(sign: object) -> FailedPreconditionError:
+    return FailedPreconditionError(
+        f"This Lightning's loop is not as opdock knows it, so resuming would be wrong: {sign}.",
+        remedy="Use Lightning 2.6, or give the loader an IterableDataset that wraps this one.",
+    )
+
+
+@contextmanager
+def _known_loop() -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, KeyError) as error:
+        raise _unknown_loop(repr(error)) from error
 
 
 class ResumingLoader:
-    """A loader with states goes straight to its place. Any other reads the pass again to there."""
+    """A loader with states goes straight to its place. Any other reads the pass again to there.
+
+    Beside a longer loader, Lightning goes through this one in several cycles an epoch.
+    """
 
     def __init__(self, loader: Any, loop: Any) -> None:
-        self._loader, self._loop, self.dataset = loader, loop, loader.dataset
+        self.loader, self.loop, self.dataset = loader, loop, loader.dataset
         self._has_states = hasattr(loader, "state_dict")
         self._is_new = True
         self._saved: Mapping[str, Any] = {}
-        self._pass: int = loop.epoch_progress.current.processed
+        self._epoch, self._cycle = self._epochs_done(), 0
+        self._ran_out_in: int | None = None  # Lightning's count of epochs at that time.
+        self._ranks: list[Any] | None = None  # The states to go on from.
         self._given = self._ahead = 0  # Lightning holds a batch ahead if it has no length.
         self._earlier: dict[int, Any] = {}  # The loader's state after so many batches.
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return len(self.loader)
 
     def __iter__(self) -> Iterator[Any]:
-        ranks = None
-        if self._is_new:
-            self._is_new, ranks = False, self._resume()
-        else:
-            self._pass, self._given = self._pass + (self._trained() > 0), 0
+        with _known_loop():
+            if self._is_new:
+                self._is_new, self._ranks = False, self._resume()
+            elif self._ranks is None:
+                if self._given and self._ran_out_in == self._epochs_done():
+                    self._cycle += 1
+                elif self._cycle or self._trained():
+                    self._epoch, self._cycle = self._epoch + 1, 0
+                self._given, self._ran_out_in = 0, None
         self._earlier, self._ahead = {self._given: None}, 0
+        ranks, self._ranks = self._ranks, None
         return self._batches(ranks)
 
+    @_known_loop()
     def state_dict(self) -> dict[str, Any]:
         """Every rank calls it, and only rank 0 writes it."""
-        trained = self._trained()
-        ranks = [self._earlier.get(trained)] * self._loop.trainer.world_size
+        trainer, epochs = self.loop.trainer, self.loop.epoch_progress.current
+        batches = self.loop.epoch_loop.batch_progress
+        if epochs.ready > epochs.started:  # It would resume as if the last epoch's were of this.
+            batches.reset_on_run()
+            return {"pass": epochs.processed, "trained": 0}
+        trained = taken = self._trained()
+        if "dataloader_iter" not in signature(trainer.lightning_module.training_step).parameters:
+            trained = min(trained, batches.current.processed)  # However far it has read ahead.
+        ranks = [self._earlier.get(trained)] * trainer.world_size
         if self._has_states:
             if trained == self._given and trained not in self._earlier:
-                ranks[0] = self._loader.state_dict()
+                ranks[0] = self.loader.state_dict()
             if len(ranks) > 1:
                 torch.distributed.all_gather_object(ranks, ranks[0])
-        return {"pass": self._pass, "trained": trained, "ranks": ranks}
+        place = {"pass": self._epoch, "cycle": self._cycle, "trained": trained}
+        return place | {"has more": trained < taken, "ranks": ranks}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._saved = state
 
     @property
     def _iterator(self) -> Any:
-        return self._loader._iterator
+        return self.loader._iterator
 
     @_iterator.setter
     def _iterator(self, none: None) -> None:
-        """How Lightning ends the workers after a fit. A checkpoint may still follow."""
+        """How Lightning ends the workers after a fit. A checkpoint, or other passes, may follow."""
         if self._has_states and self._iterator is not None:
-            self._earlier.setdefault(self._given, self._loader.state_dict())
-        self._loader._iterator = none
+            self._earlier.setdefault(self._given, self.loader.state_dict())
+        self.loader._iterator = none
+        self.dataset.passes().unpin(self._epoch + 1)
 
     def _batches(self, ranks: list[Any] | None) -> Iterator[Any]:
         """It is lazy, since Lightning's clean-up hides an error from `iter`."""
-        trainer = self._loop.trainer
+        trainer = self.loop.trainer
         if ranks and len(ranks) != trainer.world_size:
             raise FailedPreconditionError(
                 f"This checkpoint is from within an epoch on {len(ranks)} ranks, and Lightning "
                 f"cannot count the rest of that on {trainer.world_size}.",
                 remedy="Finish the epoch on as many, or take a checkpoint from the end of one.",
             )
+        with _known_loop():
+            fetcher = self.loop._data_fetcher
+            ahead = getattr(fetcher, "prefetch_batches", 0) if fetcher.length is None else 0
+        if ranks and ahead and self._cycle and self._ran_out_in is None:
+            # The epoch ends once Lightning has seen each loader run out, as this one had.
+            self._ranks, self._ran_out_in = ranks, self._epochs_done()
+            return
         state = ranks[trainer.global_rank] if ranks and self._has_states else None
         self._earlier[self._given] = state
-        self.dataset.set_epoch(self._pass)
+        self.dataset.set_epoch((self._epoch + self._cycle * _PASSES_BETWEEN_CYCLES) % (1 << 32))
         if state is not None:
-            self._loader.load_state_dict(state)
-        fetcher = self._loop._data_fetcher
-        ahead = getattr(fetcher, "prefetch_batches", 0) if fetcher.length is None else 0
-        for batch in islice(self._loader, self._given if state is None else 0, None):
+            self.loader.load_state_dict(state)
+        for batch in islice(self.loader, self._given if state is None else 0, None):
             self._given, self._ahead = self._given + 1, ahead
             yield batch
             if self._has_states and ahead:
-                self._earlier = {self._given: self._loader.state_dict()}
-        self._ahead = 0
+                self._earlier = {self._given: self.loader.state_dict()}
+        self._ahead, self._ran_out_in = 0, self._epochs_done()
+
+    def _epochs_done(self) -> int:
+        return int(self.loop.epoch_progress.current.processed)
 
     def _trained(self) -> int:
-        step = self._loop.epoch_loop.batch_progress.current
+        step = self.loop.epoch_loop.batch_progress.current
         return max(0, self._given - self._ahead - int(step.ready - step.processed))
 
     def _resume(self) -> Any:
         """Moves to the checkpoint's place. Within a pass, it gives the ranks' states there."""
         if not (progress := self._progress()):
             return None
-        (epochs, batches), trainer = progress, self._loop.trainer
+        (epochs, batches), trainer = progress, self.loop.trainer
         step = batches["current"]
         saved = self._saved
         if "trained" not in saved:  # The loader's own state, which is that of rank 0, or nothing.
             own = saved if saved and trainer.world_size == 1 else None
             number, ranks = max(0, epochs["current"]["started"] - 1), [own] * trainer.world_size
             saved = {"pass": number, "trained": step["processed"], "ranks": ranks}
-        self._pass = saved["pass"]
-        if not saved["trained"]:
+        self._epoch = saved["pass"]
+        if not (saved["trained"] or saved.get("cycle")):
             return None
-        if batches["is_last_batch"] and step["processed"] == step["ready"]:
-            self._pass += 1
+        if (
+            batches["is_last_batch"]
+            and step["processed"] == step["ready"]
+            and not saved.get("has more")
+        ):
+            self._epoch += 1
             return None
-        self._given = saved["trained"]
+        self._cycle, self._given = saved.get("cycle", 0), saved["trained"]
         return saved["ranks"]
 
     def _progress(self) -> tuple[Any, Any] | None:
         """Lightning's counts of epochs and of batches, if it is resuming."""
-        loop = self._loop
+        loop = self.loop
         if loop.restarting:
             return loop.epoch_progress.state_dict(), loop.epoch_loop.batch_progress.state_dict()
         # `estimated_stepping_batches` starts the loader before the checkpoint has been restored.
-        if not (loops := loop.trainer._checkpoint_connector._loaded_checkpoint.get("loops")):
+        if not (checkpoint := loop.trainer._checkpoint_connector._loaded_checkpoint).get("loops"):
             return None
-        if states := loops["fit_loop"]["state_dict"].get("combined_loader"):
+        saved = checkpoint["loops"]["fit_loop"]
+        if states := saved["state_dict"].get("combined_loader"):
             stateful = [x for x in loop._combined_loader.flattened if hasattr(x, "state_dict")]
             self._saved = states[stateful.index(self)]
-        return loops["fit_loop"]["epoch_progress"], loops["fit_loop"]["epoch_loop.batch_progress"]
+        return saved["epoch_progress"], saved["epoch_loop.batch_progress"]

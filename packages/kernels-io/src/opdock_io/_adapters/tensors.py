@@ -108,6 +108,8 @@ def to_tensors(element: Any, mapping: type[dict[Any, Any]] = dict) -> Any:
 def _to_tensor(value: Any) -> Any:
     if not isinstance(value, _ARRAYS) or (dtype := value.dtype).kind not in "biufc":
         return value
+    if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
+        return value  # A tensor would show the values that its mask hides.
     array = np.asarray(value)
     is_forwards = array.flags.c_contiguous or min(array.strides) >= 0
     if not (is_forwards and array.flags.writeable and dtype.isnative):  # No tensor can view it.

@@ -47,7 +47,8 @@ def _fitting_count(supply: Supply) -> int:
 
 def _narrowed(divisions: dict[object, tuple[Division, list[int]]], source: Source) -> Source:
     """Given only its own files, a task need not ask for the size of every other."""
-    source = replace(source, threads=source.threads or 1)  # Dask runs a task on each CPU.
+    # Dask runs a task on each CPU, and partitions do not wait for each other.
+    source = replace(source, threads=source.threads or 1, uneven=None)
     if source.shuffle or not source.shards:
         return source
     outer, (index, count) = source.shards[:-1], source.shards[-1]

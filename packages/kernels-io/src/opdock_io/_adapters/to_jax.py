@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,6 +11,8 @@ from jax.sharding import Sharding
 from typing_extensions import Self
 
 from opdock.errors import InvalidArgumentError
+from opdock_io._adapters import agreement
+from opdock_io._adapters.jax_meeting import meet
 from opdock_io._datasets.levelled import LevelledIterator
 from opdock_io._datasets.passes import Passes
 from opdock_io._datasets.steps.batching import Batch
@@ -44,7 +47,8 @@ class JaxDataset:
         size, pads = self._levelling.of(WHOLE).batched_by(), self._levelling.uneven == "pad"
         placer = _Placer(self._sharding, self._shard[1], size, pads)
         elements = self._levelling.iterate(self._passes, self._shard)
-        return JaxIterator(elements, placer, self._prefetch)
+        countdown = agreement.Countdown(partial(self._check_agreement, elements))
+        return JaxIterator(elements, placer, self._prefetch, countdown)
 
     def __len__(self) -> int:
         return sum(self._levelling.lengths(self._shard, may_read=True))
@@ -52,11 +56,28 @@ class JaxDataset:
     def __bool__(self) -> bool:
         return True
 
+    def _check_agreement(self, elements: LevelledIterator) -> None:
+        """All processes share a global shuffle, and those that hold the same rows share all."""
+        held, stream = _rows_by_process(self._sharding), self._levelling.of(self._shard)
+        name = agreement.name_of(stream)
+        if seeds := agreement.global_seeds(stream, self._shard[1]):
+            meet(f"{name}/all", sorted(held), agreement.order_of(elements, seeds))
+        twins = sorted(each for each, rows in held.items() if rows == held[jax.process_index()])
+        seeds = list(agreement.seeds(stream, of_values=True))
+        meet(f"{name}/{twins[0]}", twins, agreement.order_of(elements, seeds))
+
 
 class JaxIterator:
     """One pass. JAX copies in the background, so batches are sent ahead with no thread of ours."""
 
-    def __init__(self, elements: LevelledIterator, placer: "_Placer", prefetch: int) -> None:
+    def __init__(
+        self,
+        elements: LevelledIterator,
+        placer: "_Placer",
+        prefetch: int,
+        countdown: agreement.Countdown,
+    ) -> None:
+        self._countdown = countdown
         self._elements, self._place, self._prefetch = elements, placer, prefetch
         self._ahead: deque[tuple[dict[str, Any], Any]] = deque()  # With the state before each.
         self._wanted = 1  # A look at the first batch must not move a global shuffle on.
@@ -68,9 +89,12 @@ class JaxIterator:
         try:
             while len(self._ahead) < self._wanted:
                 self._send()
-        except Exception:  # It is met again in its turn, as is the end.
-            if not self._ahead:
+        except Exception as error:  # It is met again in its turn, as is the end.
+            if not self._ahead and not isinstance(error, StopIteration):
                 raise
+        self._countdown.count(not self._ahead)
+        if not self._ahead:
+            raise StopIteration
         self._wanted = 1 + self._prefetch
         return self._ahead.popleft()[1]
 
@@ -149,6 +173,11 @@ def _dense(name: str, value: Any) -> np.ndarray:
         raise InvalidArgumentError(
             f"{name} is a {type(value).__name__}, which JAX cannot hold.",
             remedy="Call its to_dense in a map, or pack it.",
+        )
+    if isinstance(value, np.ma.MaskedArray):
+        raise InvalidArgumentError(
+            f"{name} is a masked array, whose mask JAX cannot hold.",
+            remedy="Fill it, or split its mask off, in a map.",
         )
     array = np.asarray(value)
     if array.dtype.kind in "OSUT":

@@ -11,11 +11,12 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 import opdock
 from opdock.errors import InvalidArgumentError
-from opdock_io._adapters import agreement
-from opdock_io._adapters.accelerated import DispatchCheck, check_can_divide
+from opdock_io._adapters import agreement, lightning, torch_meeting
+from opdock_io._adapters.accelerated import DispatchCheck, check_can_divide, refuse_state
 from opdock_io._adapters.callers import Loading, calling_loader, is_asked_by_trainer, loading
-from opdock_io._adapters.lightning import join_fit_loop
 from opdock_io._adapters.tensors import Parcel, to_tensors
+from opdock_io._adapters.torch_meeting import Meeting
+from opdock_io._adapters.workers import NOTES, WorkerPasses
 from opdock_io._datasets.levelled import LevelledIterator
 from opdock_io._datasets.options import integer
 from opdock_io._datasets.passes import Passes
@@ -27,7 +28,6 @@ from opdock_io._datasets.uneven import Levelling
 _MOST_RANKS_ON_A_HOST = 16
 _MOST_WORKERS = 1024
 _END = object()
-_MORE_THAN_A_LOOK = 8  # Batches of one worker, those that it prefetches included.
 
 
 class TorchDataset(IterableDataset[Any]):
@@ -39,11 +39,12 @@ class TorchDataset(IterableDataset[Any]):
 
     def __init__(self, levelling: Levelling, passes: Passes) -> None:
         self._levelling, self._parent_rank = levelling, WHOLE
-        self._parent: tuple[Loading, agreement.Meeting | None] | None = None
-        self._name = agreement.name_of(levelling.of(WHOLE))
+        self._parent: tuple[Loading, Meeting | None] | None = None
+        self._name = torch_meeting.name_of(levelling.of(WHOLE))
         self._check_not_a_workers_shard()
         levelling.shard(self._rank())
         self._cells, self._counts = _shared_cells(passes), _shared(levelling.counts)
+        self._notes, self._begun = _shared(torch.zeros(NOTES, dtype=torch.int64)), 0
         self._marks = {}
         for source in levelling.of(WHOLE).sources():
             if source.shuffle == "global":
@@ -56,29 +57,32 @@ class TorchDataset(IterableDataset[Any]):
     def set_epoch(self, number: int) -> None:
         """The same as `set_epoch` on the dataset. It reaches persistent workers."""
         self._loading()  # Accelerate calls this first, and would fail with an error of its own.
-        Passes(self._cells.numpy()).pin(number)
+        self.passes().pin(number)
+
+    def passes(self) -> Passes:
+        return Passes(self._cells.numpy())
 
     def __iter__(self) -> "TorchIterator":
         info, rank = get_worker_info(), self._rank()
         worker = (info.id, info.num_workers) if info else WHOLE
         integer("num_workers", worker[1], range(_MOST_WORKERS + 1))
-        how, meeting = self._parent or (self._loading(), agreement.meeting(self._name))
-        if how.is_dispatched:  # Short batches of other workers would lose records.
-            if worker[0]:
-                return TorchIterator(LevelledIterator(self._levelling.of(WHOLE), Passes(), 0, True))
-            worker = WHOLE
-        stride = min(rank[1], _MOST_RANKS_ON_A_HOST)
-        passes = Passes(
-            self._cells.numpy(), rank[0] % stride + stride * worker[0], stride * worker[1]
-        )
+        how, meeting = self._parent or self._surroundings()
+        if how.is_dispatched and worker[0]:  # Short batches of other workers would lose records.
+            return TorchIterator(LevelledIterator(self._levelling.of(WHOLE), Passes(), 0, True))
+        worker = WHOLE if how.is_dispatched else worker
+        stride, self._begun = min(rank[1], _MOST_RANKS_ON_A_HOST), self._begun + bool(info)
+        lanes = rank[0] % stride + stride * worker[0], stride * worker[1]
+        passes = WorkerPasses(self._cells.numpy(), *lanes, self._notes.numpy(), self._begun)
         shard = WHOLE if how.is_accelerated else rank
         elements = self._levelling.iterate(passes, shard, worker, _fair_threads(worker[1]))
         iterator = TorchIterator(elements)
         if how.is_dispatched and how.batch_size is None:
             iterator.check_each = DispatchCheck(rank[1], how)
+        if how.is_dispatched and not how.splits_batches:
+            iterator.load_state_dict = refuse_state
         if meeting and rank[1] > 1 and not (worker[0] or how.is_dispatched):
             check = partial(self._check_agreement, meeting, how, worker[1], elements)
-            iterator.check_once(check, how.batch_size or 1)
+            iterator.countdown = agreement.Countdown(check, how.batch_size or 1)
         return iterator
 
     def __len__(self) -> int:
@@ -86,7 +90,7 @@ class TorchDataset(IterableDataset[Any]):
 
         Each worker ends with a short batch, which a trainer that stops at the length must reach.
         """
-        join_fit_loop(self)
+        lightning.join_fit_loop(self)
         how, shard = self._loading(), self._rank()
         if how.is_accelerated or is_asked_by_trainer():
             if self._levelling.uneven in ("pad", "drop"):
@@ -113,14 +117,20 @@ class TorchDataset(IterableDataset[Any]):
             check_can_divide(self._levelling.of(WHOLE), how)
         return how
 
+    def _surroundings(self) -> tuple[Loading, Meeting | None]:
+        """What only the loader's own process can tell, or one that it has forked."""
+        lightning.check_joined(self)
+        return self._loading(), torch_meeting.meeting(self._name)
+
     def _check_agreement(
-        self, meeting: agreement.Meeting, how: Loading, workers: int, elements: LevelledIterator
+        self, meeting: Meeting, how: Loading, workers: int, elements: LevelledIterator
     ) -> None:
-        stream = self._levelling.of(rank := self._rank())
-        ordered = [s for s in stream.sources() if s.shuffle == "global" and s.ranks() == rank[1]]
-        seeds = list(agreement.seeds(stream)) if how.is_accelerated else [s.seed for s in ordered]
-        settings = {"seed": seeds, "pass": elements.pass_number} if seeds else {}
-        is_levelled = self._levelling.uneven in ("pad", "drop") and not stream.is_endless()
+        stream, uneven = self._levelling.of(rank := self._rank()), self._levelling.uneven
+        is_levelled = uneven in ("pad", "drop") and not stream.is_endless()
+        ordered = agreement.global_seeds(stream, rank[1])
+        seeds = list(agreement.seeds(stream)) if how.is_accelerated else ordered
+        in_step = is_levelled or (bool(ordered) and uneven != "keep")
+        settings = agreement.order_of(elements, seeds, in_step)
         if how.is_accelerated or is_levelled:
             settings["num_workers"] = workers
         if settings:
@@ -138,14 +148,14 @@ class TorchDataset(IterableDataset[Any]):
 
     def _use_shared_memory(self) -> None:
         """Only multiprocessing's pickles stay shared, so it is also called on unpickling."""
-        _shared(self._cells)
+        _shared(self._cells), _shared(self._notes)
         self._levelling.counts = _shared(self._counts).numpy()
         for catalog, marks in self._marks.items():
             catalog.all_marks = _shared(marks).numpy()
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned worker has neither the process group nor the stack of its parent."""
-        parent = calling_loader() is not None and (self._loading(), agreement.meeting(self._name))
+        parent = calling_loader() is not None and self._surroundings()
         return vars(self) | {"_parent_rank": self._rank(), "_parent": parent or None}
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
@@ -159,25 +169,17 @@ class TorchIterator:
     def __init__(self, elements: LevelledIterator) -> None:
         self._elements, self._mapping = elements, Parcel if get_worker_info() else dict
         self.close, self.state_dict = elements.close, elements.state_dict
-        self.load_state_dict = elements.load_state_dict
+        self.load_state_dict: Callable[[Any], None] = elements.load_state_dict
         self.check_each: Callable[[Any], None] | None = None
-        self._check: Callable[[], None] | None = None
-        self._until_check = 0
-
-    def check_once(self, check: Callable[[], None], batch_size: int) -> None:
-        """It runs when the pass proves to be more than a look at a batch."""
-        self._check, self._until_check = check, _MORE_THAN_A_LOOK * batch_size
+        self.countdown: agreement.Countdown | None = None
 
     def __iter__(self) -> "TorchIterator":
         return self
 
     def __next__(self) -> Any:
         element = next(self._elements, _END)
-        if self._check:
-            self._until_check -= 1
-            if element is _END or not self._until_check:
-                check, self._check = self._check, None
-                check()
+        if self.countdown:
+            self.countdown.count(element is _END)
         if element is _END:
             raise StopIteration
         element = to_tensors(element, self._mapping)

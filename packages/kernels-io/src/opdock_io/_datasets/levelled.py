@@ -23,7 +23,8 @@ class LevelledIterator(Generic[Element]):
         self._quota, self._may_drop = quota, may_drop
         self.pass_number = passes.upcoming
         self._sources = [iterate(stream, passes)]
-        self._delivered = 0
+        self._delivered = self.began_at = 0
+        self._has_too_many = False
 
     def __iter__(self) -> Self:
         return self
@@ -42,7 +43,9 @@ class LevelledIterator(Generic[Element]):
         return element  # type: ignore[no-any-return]
 
     def _finish(self) -> None:
-        if not self._may_drop and next(self._sources[0], _END) is not _END:
+        if not (self._may_drop or self._has_too_many):
+            self._has_too_many = next(self._sources[0], _END) is not _END
+        if self._has_too_many:  # It stays so, for whoever met the error while reading ahead.
             raise FailedPreconditionError(
                 "The files have more records than were counted: they have changed since, or "
                 "record_counts is wrong."
@@ -96,7 +99,8 @@ class LevelledIterator(Generic[Element]):
             )
         self.pass_number = own["pass"]
         most = 1 << 62 if self._quota is None else self._quota
-        self._delivered = integer("delivered", delivered, range(most + 1))
+        self._delivered = self.began_at = integer("delivered", delivered, range(most + 1))
+        self._has_too_many = False
         del self._sources[1:]
         for saved in padding:
             self._add_padding()

@@ -88,6 +88,11 @@ class Passes:
         self.cells[_NUMBERS, 1:] = integer("The epoch", number, range(1 << 32))
         self.cells[_IS_PINNED] = True
 
+    def unpin(self, number: int) -> None:
+        """Passes count up by themselves again, from `number`."""
+        self.pin(number)
+        self.cells[_IS_PINNED] = self.cells[_UNFINISHED, 1:] = False
+
     def count_skipped(self) -> None:
         self.cells[_SKIPPED, self._lane.start] += 1  # The GIL is not given up within this.
 

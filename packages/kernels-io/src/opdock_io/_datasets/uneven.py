@@ -48,8 +48,12 @@ class Levelling:
             _check_can_level(stream, uneven)
 
     def of(self, rank: Shard) -> Stream:
-        shards = () if rank == WHOLE else (rank,)
-        return self._stream.with_sources(lambda s: replace(s, shards=s.shards or shards))
+        def sharded(source: Source) -> Source:
+            source = replace(source, shards=source.shards or (() if rank == WHOLE else (rank,)))
+            # A global shuffle would otherwise level the workers of a lone rank.
+            return source if source.ranks() > 1 else replace(source, uneven=None)
+
+        return self._stream.with_sources(sharded)
 
     def shard(self, rank: Shard) -> Shard | None:
         """The shard whose count is to be levelled with the others', if there is one."""
