@@ -18,6 +18,7 @@ from opdock_io._native.jit import (
     I8,
     I64,
     INT,
+    INTS,
     TABLE,
     Ints,
     compiled,
@@ -28,6 +29,7 @@ from opdock_io._native.jit import (
     primitive,
     store64,
 )
+from opdock_io._native.repeats import NEW, earlier_equals
 
 BYTES_HEADER = bytes.__basicsize__ - 1
 _OBJECT_HEADER, _TUPLE_HEADER = object.__basicsize__, tuple.__basicsize__
@@ -87,7 +89,7 @@ def string_at(tuple_identity: int, i: int) -> tuple[int, int]:
 def to_bytes(spans: Ints) -> NDArray[np.object_]:
     """An array of `bytes`, from rows that start with an address and a length."""
     strings = np.empty(len(spans), object)
-    large = _create_strings(spans, id(strings))
+    large = _create_strings(spans, earlier_equals(spans), id(strings))
     if large < 0:
         raise MemoryError
     if large:
@@ -111,19 +113,29 @@ def release(context: Any, builder: Any, identity: Any) -> None:
     python.decref(builder.inttoptr(identity, python.pyobj))
 
 
-@compiled(TABLE, INT, nogil=False)
-def _create_strings(spans: Ints, array_identity: int) -> int:
+@primitive(types.void, INT)
+def _retain(context: Any, builder: Any, identity: Any) -> None:
+    python = context.get_python_api(builder)
+    python.incref(builder.inttoptr(identity, python.pyobj))
+
+
+@compiled(TABLE, INTS, INT, nogil=False)
+def _create_strings(spans: Ints, earlier: Ints, array_identity: int) -> int:
     """Returns how many strings are large and still unset, or -1 if memory ran out."""
     slots = memory_at(data_address(array_identity), 8 * len(spans))
     large = 0
     for i in range(len(spans)):
-        is_large = spans[i, 1] >= _LARGE
-        string = new_bytes(0 if is_large else spans[i, 0], spans[i, 1])
-        if string == 0:
-            return -1
+        if len(earlier) and earlier[i] != NEW:
+            string = load64(slots, 8 * earlier[i])
+            _retain(string)
+        else:
+            is_large = spans[i, 1] >= _LARGE
+            string = new_bytes(0 if is_large else spans[i, 0], spans[i, 1])
+            if string == 0:
+                return -1
+            large += is_large
         release(load64(slots, 8 * i))
         store64(slots, 8 * i, string)
-        large += is_large
     return large
 
 
