@@ -3,6 +3,7 @@
 import itertools
 import os
 import struct
+import sys
 from collections import Counter
 
 import numpy as np
@@ -296,3 +297,33 @@ def usual_message(rng):
     if rng.random() < 0.9:
         return io.encode_example(features)
     return io.encode_sequence_example(features, {"s": [[b"x"], [b"y", b"z"]]})
+
+
+def test_fuzz_long_lists_of_integers(rng):
+    spec = {"x": io.RaggedFeature("int64")}
+    for _ in range(RUNS // 4):
+        usual, rare = rng.choice([7, 16, 30, 56]), rng.choice([0, 0.02, 0.3])
+        sizes = [64 if rng.random() < rare else usual for _ in range(rng.randrange(200))]
+        values = [rng.getrandbits(size) >> rng.randrange(8) for size in sizes]
+        packed, expected = b"".join(map(varint, values)), np.array(values, np.uint64).view(np.int64)
+        feature = delimited(3, delimited(1, packed))
+        data = delimited(1, delimited(1, delimited(1, b"x") + delimited(2, feature)))
+        rows = io.parse_example([data, data + b"\x48\x01" * 40], spec)["x"]
+        assert rows.to_list() == [expected.tolist()] * 2
+
+
+def test_fuzz_strings_that_nearly_repeat(rng):
+    for _ in range(RUNS // 100):
+        letters = [
+            rng.choices(b"\0\0\0\0a", k=rng.randrange(19)) for _ in range(rng.choice([9, 300]))
+        ]
+        words = rng.choices(list(map(bytes, letters)), k=600)
+        assert io.parse_example(io.encode_example({"w": words}))["w"].tolist() == words
+
+
+def test_strings_that_repeat_are_one_object_with_a_reference_for_each():
+    words = io.parse_example(io.encode_example({"w": [b"again"] * 600}))["w"]
+    word = words[0]
+    held = sys.getrefcount(word)
+    del words
+    assert held - sys.getrefcount(word) == 600

@@ -19,6 +19,8 @@ from opdock_io._native.jit import (
 )
 
 _MAX_SIZE = 10
+HIGH_BITS = 0x8080808080808080 - (1 << 64)
+_GROUP = 8
 
 
 @inlined
@@ -117,26 +119,53 @@ def decode_varints(data: Bytes, start: int, end: int, out: Bytes, to: int) -> bo
     unsqueezed = to
     for block in range(start, end, 64):
         last_bytes = _last_bytes(data, block, end)
+        count = count_ones(last_bytes)
+        has_room = block + 64 + 9 <= len(data) and to + 8 * (count + _GROUP) <= len(out)
+        if has_room and _are_short(last_bytes, block - start):
+            _store_words(data, start, block, last_bytes, out, to)
+            start, to = block + 64 - leading_zeros(last_bytes), to + 8 * count
+            continue
         while last_bytes:
             following = block + trailing_zeros(last_bytes) + 1
             last_bytes &= last_bytes - 1
             if following - start <= 8:
                 store64(out, to, word_ending_at(data, following, following - start))
             elif following - start <= _MAX_SIZE:
-                _squeeze(out, unsqueezed, to)
+                squeeze(out, unsqueezed, to)
                 high = varint_of_word(word_ending_at(data, following, following - start - 8))
                 store64(out, to, varint_of_word(load64(data, start)) | high << 56)
                 unsqueezed = to + 8
             else:
                 return False
             start, to = following, to + 8
-    _squeeze(out, unsqueezed, to)
+    squeeze(out, unsqueezed, to)
     return True
 
 
+@inlined
+def _are_short(last_bytes: int, begun: int) -> bool:
+    """Whether each varint in a block fits a word. The first has `begun` bytes before the block."""
+    runs = ~last_bytes
+    for length in (1, 2, 4):
+        runs &= shift_right(runs, length)
+    return bool(runs == 0 and begun + trailing_zeros(last_bytes) < 8)
+
+
+@inlined
+def _store_words(data: Bytes, start: int, block: int, last_bytes: int, out: Bytes, to: int) -> None:
+    """The word at each varint's start. To spare branches, the last group runs past the end."""
+    for group in range(to, to + 8 * count_ones(last_bytes), 8 * _GROUP):
+        for i in range(_GROUP):
+            store64(out, group + 8 * i, load64(data, start))
+            start = block + trailing_zeros(last_bytes) + 1
+            last_bytes &= last_bytes - 1
+
+
 @outlined
-def _squeeze(out: Bytes, start: int, end: int) -> None:
-    """Turns stored varints into their values. On its own, this loop is vectorised."""
+def squeeze(out: Bytes, start: int, end: int) -> None:
+    """Turns words that start with a varint into its value. On its own, this loop is vectorised."""
     is_not_inlined()
     for i in range((end - start) >> 3):
-        store64(out, start + 8 * i, varint_of_word(load64(out, start + 8 * i)))
+        word = load64(out, start + 8 * i)
+        last_bytes = ~word & HIGH_BITS
+        store64(out, start + 8 * i, varint_of_word(word & (last_bytes ^ last_bytes - 1)))

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from opdock.errors import InvalidArgumentError
 from opdock_io._examples.parsing.absence import missing_error
 from opdock_io._examples.parsing.locate import FEATURES, VALUE
+from opdock_io._examples.parsing.singles import read_singles, span_at
 from opdock_io._examples.parsing.values import (
     FLOAT,
     INT64,
     NO_KIND,
     STRING,
     read_feature,
-    read_single,
     value_size,
 )
 from opdock_io._examples.parsing.wire import MALFORMED
@@ -27,11 +27,8 @@ from opdock_io._native.jit import (
     Ints,
     compiled,
     copy_bytes,
-    inlined,
     is_not_inlined,
-    load64,
     memory_at,
-    outlined,
 )
 from opdock_io._native.objects import data_address, identities, identity, to_bytes
 from opdock_io._native.records import Records, extent_of, prefetch_record
@@ -154,31 +151,6 @@ def _ragged(values: NDArray[Any], row_splits: Ints, column: Column) -> Ragged:
     return Ragged(values.reshape(-1, *column.shape), row_splits // math.prod(column.shape))
 
 
-@inlined
-def _span_at(spans: Ints, index: int, slot: int) -> int:
-    return int(load64(spans, 8 * (index * spans.shape[1] + slot)))
-
-
-@outlined
-def _read_singles(
-    rows: Ints, spans: Ints, field: int, slot: int, kind: int, target: int, i: int, stop: int
-) -> int:
-    """Reads a column from the record `i` for as long as `read_single` can. Returns where it got.
-
-    With a `target` of 0, stores nothing.
-    """
-    is_not_inlined()
-    size = value_size(kind) if target else 0
-    while i < stop:
-        out = memory_at(target + i * size, size)
-        if not read_single(
-            memory_at(*extent_of(rows, i)), _span_at(spans, i, slot), field, kind, out
-        ):
-            break
-        i += 1
-    return i
-
-
 @compiled(TABLE, TABLE, INT, INTS, TABLE, TABLE)
 def _survey(rows: Ints, spans: Ints, field: int, slots: Ints, kinds: Ints, splits: Ints) -> None:
     is_not_inlined()
@@ -191,12 +163,12 @@ def _survey(rows: Ints, spans: Ints, field: int, slots: Ints, kinds: Ints, split
             i, slot, total = tile, slots[column], splits[column, tile]
             while i < stop:
                 kind, count, following = NO_KIND, 0, i + 1
-                span = _span_at(spans, i, slot)
+                span = span_at(spans, i, slot)
                 if span:
                     data = memory_at(*extent_of(rows, i))
                     kind, count = read_feature(data, span, field, MALFORMED, nowhere)
                     if count == 1:
-                        following = _read_singles(rows, spans, field, slot, kind, 0, i + 1, stop)
+                        following = read_singles(rows, spans, field, slot, kind, 0, i + 1, stop)
                 while i < following:
                     total += count
                     kinds[column, i], splits[column, i + 1] = kind, total
@@ -224,13 +196,13 @@ def _decode(
                     expected = splits[plan[column, _SPLITS], i + 1] - first
                 if expected == 1 and width >= -1:
                     origin = target + (first - i) * size
-                    following = _read_singles(rows, spans, field, slot, wanted, origin, i, stop)
+                    following = read_singles(rows, spans, field, slot, wanted, origin, i, stop)
                     if following > i:
                         i = following
                         continue
                 out = memory_at(target + first * size, expected * size)
                 kind, count = NO_KIND, 0
-                span = _span_at(spans, i, slot)
+                span = span_at(spans, i, slot)
                 if span:
                     data = memory_at(*extent_of(rows, i))
                     kind, count = read_feature(data, span, field, wanted, out)

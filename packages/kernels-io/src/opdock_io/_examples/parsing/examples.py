@@ -26,6 +26,7 @@ from opdock_io.features import (
 )
 
 MOST_CELLS = 1 << 18  # Bounds the memory of a chunk of small records under a wide spec.
+_NEED_NO_FINISH = FixedLenFeature, RaggedFeature
 
 
 class Spec:
@@ -130,7 +131,7 @@ def finish(feature: Feature, column: Any) -> Any:
 
 def split(feature: Feature, column: Any, slices: list[slice]) -> Iterable[Any]:
     """A column's batches. Those that are more than a slice are made now, on the pool."""
-    if isinstance(feature, FixedLenFeature | RaggedFeature):
+    if isinstance(feature, _NEED_NO_FINISH):
         return map(column.__getitem__, slices)
     return [finish(feature, column[rows]) for rows in slices]
 

@@ -10,7 +10,6 @@ from opdock_io._examples.parsing.wire import (
     MALFORMED,
     VARINT,
     ends_of,
-    nested_sizes,
     read_field,
     tag_of,
 )
@@ -20,57 +19,18 @@ from opdock_io._native.jit import (
     copy_bytes,
     inlined,
     is_not_inlined,
-    load32,
-    load64,
     outlined,
-    store32,
     store64,
 )
-from opdock_io._native.varints import (
-    continuation_bits,
-    count_varints,
-    decode_varints,
-    varint_of_word,
-    word_ending_at,
-)
+from opdock_io._native.varints import count_varints, decode_varints
 
 NO_KIND, STRING, FLOAT, INT64 = range(4)  # The field numbers of a Feature's lists.
 _VALUES = 1
-_HIGH_BITS = 0x8080808080808080 - (1 << 64)
 
 
 @inlined
 def value_size(kind: int) -> int:
     return 16 if kind == STRING else 4 if kind == FLOAT else 8
-
-
-@inlined
-def read_single(data: Bytes, span: int, field: int, kind: int, out: Bytes) -> bool:
-    """The usual Feature: one short value of `kind`, behind three headers that one load tests."""
-    start, end = ends_of(span)
-    size = end - start - 6
-    if not 0 < size < 124:
-        return False
-    tags = tag_of(field, DELIMITED) | tag_of(kind, DELIMITED) << 16 | 0x0A << 32
-    if load64(data, start - 2) >> 16 & 0xFFFFFFFFFFFF != tags + nested_sizes(size):
-        return False
-    if kind == STRING:
-        if len(out):
-            _store_string(data, end - size, end, out, 0)
-    elif kind == FLOAT:
-        if size != 4:
-            return False
-        if len(out):
-            store32(out, 0, load32(data, end - 4))
-    else:
-        if size > 8:
-            return False
-        word = word_ending_at(data, end, size)
-        if word & _HIGH_BITS != continuation_bits(size):
-            return False
-        if len(out):
-            store64(out, 0, varint_of_word(word))
-    return True
 
 
 @outlined
@@ -104,7 +64,7 @@ def _read_list(data: Bytes, at: int, end: int, kind: int, count: int, out: Bytes
         is_delimited = tag == tag_of(_VALUES, DELIMITED)
         if kind == STRING and is_delimited:
             if 16 * count < room:
-                _store_string(data, start, at, out, 16 * count)
+                store_string(data, start, at, out, 16 * count)
             count += 1
         elif kind == FLOAT and (is_delimited or tag == tag_of(_VALUES, FIXED32)):
             if (at - start) % 4:
@@ -125,6 +85,6 @@ def _read_list(data: Bytes, at: int, end: int, kind: int, count: int, out: Bytes
 
 
 @inlined
-def _store_string(data: Bytes, start: int, end: int, out: Bytes, to: int) -> None:
+def store_string(data: Bytes, start: int, end: int, out: Bytes, to: int) -> None:
     store64(out, to, address_of(data) + start)
     store64(out, to + 8, end - start)

@@ -6,13 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from opdock.errors import InvalidArgumentError
+from opdock_io._examples.parsing.singles import read_singles
 from opdock_io._examples.parsing.values import (
     FLOAT,
-    INT64,
     NO_KIND,
     STRING,
     read_feature,
-    read_single,
     value_size,
 )
 from opdock_io._examples.parsing.wire import MALFORMED
@@ -25,11 +24,9 @@ from opdock_io._native.jit import (
     address_of,
     compiled,
     inlined,
-    is_not_inlined,
     load32,
     load64,
     memory_at,
-    outlined,
 )
 from opdock_io._native.records import Records, extent_of
 
@@ -104,39 +101,23 @@ def _read(data: Bytes, span: int, field: int, guess: int, scratch: Bytes) -> tup
 
 
 @inlined
-def _read_singles_of(rows: Ints, spans: Ints, field: int, kind: int, scratch: Bytes) -> int:
-    size = value_size(kind)
-    for i in range(len(rows)):
-        out = memory_at(address_of(scratch) + i * size, size)
-        if not read_single(memory_at(*extent_of(rows, i)), spans[i], field, kind, out):
-            return i
-    return len(rows)
-
-
-@outlined
-def _read_singles(rows: Ints, spans: Ints, field: int, kind: int, scratch: Bytes) -> int:
-    """Reads the first records that have one value of `kind`, in a loop compiled for that kind."""
-    is_not_inlined()
-    if kind == FLOAT:
-        return _read_singles_of(rows, spans, field, FLOAT, scratch)
-    if kind == STRING:
-        return _read_singles_of(rows, spans, field, STRING, scratch)
-    return _read_singles_of(rows, spans, field, INT64, scratch)
-
-
-@inlined
-def _tally_feature(rows: Ints, spans: Ints, field: int, found: Ints, scratch: Bytes) -> int:
+def _tally_feature(
+    rows: Ints, spans: Ints, field: int, slot: int, found: Ints, scratch: Bytes
+) -> int:
     kinds, present, shortest, longest, low, high, nans, guess = found
     i = 0
     while i < len(rows):
         kind, length = guess, 1
-        records = _read_singles(rows[i:], spans[i:], field, guess, scratch)
+        origin = address_of(scratch) - i * value_size(guess)
+        records = read_singles(rows, spans, field, slot, guess, origin, i, len(rows)) - i
         if not records:
             records = 1
-            kind, length = _read(memory_at(*extent_of(rows, i)), spans[i], field, guess, scratch)
+            kind, length = _read(
+                memory_at(*extent_of(rows, i)), spans[i, slot], field, guess, scratch
+            )
             if kind == MALFORMED or length * value_size(kind) > len(scratch):
                 return MALFORMED if kind == MALFORMED else length * value_size(kind)
-        if spans[i]:
+        if spans[i, slot]:
             kinds |= 1 << kind
         if kind != NO_KIND:
             low, high, new_nans = _widen(scratch, records * length, kind, low, high)
@@ -155,7 +136,7 @@ def _tally(rows: Ints, spans: Ints, field: int, table: Ints, scratch: Bytes) -> 
         end = start + _TILE
         for slot in range(len(table)):
             stop = _tally_feature(
-                rows[start:end], spans[start:end, slot], field, table[slot], scratch
+                rows[start:end], spans[start:end], field, slot, table[slot], scratch
             )
             if stop:
                 return stop
