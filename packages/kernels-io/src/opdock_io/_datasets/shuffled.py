@@ -22,7 +22,7 @@ from opdock_io._datasets.position import Bookmark, Position, Run
 from opdock_io._datasets.sharding import Part
 from opdock_io._formats.cursor import gives_chunks
 from opdock_io._native.jit import Ints
-from opdock_io._native.records import LENGTH, NEXT, NUMBER, Records
+from opdock_io._native.records import LENGTH, NEXT, NUMBER, Records, count_until
 
 FILES_PER_GROUP = 64
 WINDOW_BYTES = 32 << 20
@@ -200,8 +200,7 @@ class _Feed:
                 return chunks
             count, cost = min(len(chunk), quota), len(chunk)
             if self._counts_bytes:
-                costs = (chunk.rows[:, LENGTH] * self._stride + _BYTES_PER_ROW).cumsum()
-                count, cost = int(costs.searchsorted(quota)) + 1, int(costs[-1])
+                count, cost = count_until(chunk.rows, quota, self._stride, _BYTES_PER_ROW)
             if count < len(chunk):
                 self._rest = chunk[count:]
                 chunk = chunk[:count]

@@ -50,6 +50,7 @@ def compiled(*argument_types: Any, nogil: bool = True) -> Callable[[F], F]:
     """Compiles a function that Python calls, or loads it from numba's cache, at import.
 
     Compiling at import keeps numba's global lock off pool threads, where a fork would strand it.
+    One that takes microseconds should keep the GIL, since getting that back costs far more.
     """
 
     def compile_now(function: F) -> F:

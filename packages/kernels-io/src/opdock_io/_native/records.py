@@ -158,7 +158,7 @@ def prefetch_record(rows: Ints, index: int) -> None:
             address += 64
 
 
-@compiled(BYTES, _COLUMN, _COLUMN, _COLUMN, INT, INT, TABLE)
+@compiled(BYTES, _COLUMN, _COLUMN, _COLUMN, INT, INT, TABLE, nogil=False)
 def _fill_rows(
     data: Bytes, offsets: Ints, lengths: Ints, positions: Ints, file: int, number: int, rows: Ints
 ) -> int:
@@ -175,3 +175,13 @@ def _fill_rows(
         rows[i, NEXT] = positions[i] if i < len(positions) else 0
         total += length
     return total
+
+
+@compiled(TABLE, INT, INT, INT, nogil=False)
+def count_until(rows: Ints, quota: int, per_byte: int, per_record: int) -> tuple[int, int]:
+    """How many records it takes for their cost to reach `quota`, if all do, and that cost."""
+    count = cost = 0
+    while count < len(rows) and cost < quota:
+        cost += per_byte * rows[count, LENGTH] + per_record
+        count += 1
+    return count, cost

@@ -11,6 +11,7 @@ from opdock_io._native.jit import (
     BYTES,
     INT,
     INTS,
+    TABLE,
     Bytes,
     Ints,
     bytes_equal,
@@ -48,6 +49,13 @@ def frame(data: Bytes, offset: int) -> Framed:
     return Framed(bounds[: count + 1], status)
 
 
+def spans_of(lead: Ints, rest: Ints, offset: int) -> Ints:
+    """For the bounds `lead` and then `rest`: payloads' offsets from `offset`, lengths and ends."""
+    table = np.empty((3, len(lead) + len(rest) - 1), np.int64)
+    _fill_spans(lead, rest, offset, table)
+    return table
+
+
 def detect_compression(head: bytes) -> str:
     """A valid plain header wins, since a record's length can look like a gzip or zlib magic."""
     if mask(crc32c(head[:8])).to_bytes(4, "little") == head[8:12]:
@@ -83,6 +91,15 @@ def _frame(data: Bytes, offset: int, bounds: Ints, done: int) -> tuple[int, int]
             return count, BAD_PAYLOAD
         at += length + OVERHEAD
     return len(bounds) - 1, _FULL
+
+
+@compiled(INTS, INTS, INT, TABLE, nogil=False)
+def _fill_spans(lead: Ints, rest: Ints, offset: int, table: Ints) -> None:
+    start = lead[0]
+    for i in range(table.shape[1]):
+        end = lead[i + 1] if i + 1 < len(lead) else rest[i + 1 - len(lead)]
+        table[0, i], table[1, i] = start - offset + HEADER_SIZE, end - start - OVERHEAD
+        table[2, i] = start = end
 
 
 @compiled(BYTES, INT, INT)

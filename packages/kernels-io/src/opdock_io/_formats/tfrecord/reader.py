@@ -12,9 +12,11 @@ from opdock.errors import DataLossError
 from opdock_io._files.kinds import refuse_if_not_tfrecord
 from opdock_io._files.window import Window
 from opdock_io._formats.tfrecord import framing
-from opdock_io._formats.tfrecord.framing import HEADER_SIZE, OVERHEAD, Framed
+from opdock_io._formats.tfrecord.framing import HEADER_SIZE, Framed
 from opdock_io._formats.tfrecord.salvage import skip_damage
-from opdock_io._native.jit import Bytes
+from opdock_io._native.jit import Bytes, Ints
+
+_NO_BOUNDS = np.empty(0, np.int64)
 
 
 @dataclass(eq=False)
@@ -32,13 +34,14 @@ class TFRecordReader(opdock.Format):
             number, status = request.number, HEADER_SIZE
             while True:
                 if status > 0 and window.extend(status):
-                    bounds, status = _frame(window)
-                    if len(bounds) > 1:
-                        starts, ends, data = bounds[:-1], bounds[1:], window.data
-                        spans = starts + (HEADER_SIZE - window.offset), ends - starts - OVERHEAD
-                        window.consume(int(bounds[-1]) - window.offset)
-                        yield opdock.Chunk(data, *spans, ends, number, window.is_inflated)
-                        number += len(ends)
+                    spans, status = _frame(window)
+                    if count := spans.shape[1]:
+                        data = window.data
+                        window.consume(spans.item(-1) - window.offset)
+                        yield opdock.Chunk(
+                            data, spans[0], spans[1], spans[2], number, window.is_inflated
+                        )
+                        number += count
                 elif len(window.data):
                     _handle_damage(request, window, number, status, self.names_other_kinds)
                     number, status = number + 1, HEADER_SIZE
@@ -65,14 +68,15 @@ def _frame_from_first_header(piece: Bytes, offset: int) -> Framed | None:
     return None if at < 0 else framing.frame(piece[at:], offset + at)
 
 
-def _frame(window: Window) -> Framed:
+def _frame(window: Window) -> tuple[Ints, int]:
     """The records that the window starts with. Most were checked by the thread that read them."""
     guess: Framed | None = window.prepared
     if guess and (first := int(guess.bounds[0])) >= window.offset:
         lead = framing.frame(window.data[: first - window.offset], window.offset).bounds
         if lead[-1] == first:
-            return Framed(np.concatenate([lead[:-1], guess.bounds]), guess.status)
-    return framing.frame(window.data, window.offset)
+            return framing.spans_of(lead, guess.bounds[1:], window.offset), guess.status
+    bounds, status = framing.frame(window.data, window.offset)
+    return framing.spans_of(bounds, _NO_BOUNDS, window.offset), status
 
 
 def _handle_damage(
