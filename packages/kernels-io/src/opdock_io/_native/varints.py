@@ -20,7 +20,9 @@ from opdock_io._native.jit import (
 
 _MAX_SIZE = 10
 HIGH_BITS = 0x8080808080808080 - (1 << 64)
-_GROUP = 8
+# Short varints are stored a group at a time, to spare branches. So the last group of a block may
+# store too many, and load from up to _REACH bytes past the block's start.
+_GROUP, _REACH = 8, 64 + 9
 
 
 @inlined
@@ -117,14 +119,10 @@ def decode_varints(data: Bytes, start: int, end: int, out: Bytes, to: int) -> bo
     """Stores the values from byte `to` of `out` on, and says whether all were well formed."""
     is_not_inlined()
     unsqueezed = to
+    if start + _REACH <= end:
+        start, to = _store_short_ones(data, start, end, out, to)
     for block in range(start, end, 64):
         last_bytes = _last_bytes(data, block, end)
-        count = count_ones(last_bytes)
-        has_room = block + 64 + 9 <= len(data) and to + 8 * (count + _GROUP) <= len(out)
-        if has_room and _are_short(last_bytes, block - start):
-            _store_words(data, start, block, last_bytes, out, to)
-            start, to = block + 64 - leading_zeros(last_bytes), to + 8 * count
-            continue
         while last_bytes:
             following = block + trailing_zeros(last_bytes) + 1
             last_bytes &= last_bytes - 1
@@ -142,23 +140,33 @@ def decode_varints(data: Bytes, start: int, end: int, out: Bytes, to: int) -> bo
     return True
 
 
+@outlined
+def _store_short_ones(data: Bytes, start: int, end: int, out: Bytes, to: int) -> tuple[int, int]:
+    """Stores the word at each varint's start, in whole blocks. Returns `start` and `to` after."""
+    is_not_inlined()
+    block = start
+    while block + _REACH <= end:
+        last_bytes = bytes_below(data, block, 0x80)
+        stop = to + 8 * count_ones(last_bytes)
+        if stop + 8 * _GROUP > len(out) or not _fit_words(last_bytes, block - start):
+            break
+        following = block + 64 - leading_zeros(last_bytes)
+        while to < stop:
+            for _ in range(_GROUP):
+                store64(out, to, load64(data, start))
+                start, to = block + trailing_zeros(last_bytes) + 1, to + 8
+                last_bytes &= last_bytes - 1
+        block, start, to = block + 64, following, stop
+    return start, to
+
+
 @inlined
-def _are_short(last_bytes: int, begun: int) -> bool:
-    """Whether each varint in a block fits a word. The first has `begun` bytes before the block."""
+def _fit_words(last_bytes: int, begun: int) -> bool:
+    """Whether a block's varints have at most 8 bytes. The first has `begun` before the block."""
     runs = ~last_bytes
-    for length in (1, 2, 4):
-        runs &= shift_right(runs, length)
-    return bool(runs == 0 and begun + trailing_zeros(last_bytes) < 8)
-
-
-@inlined
-def _store_words(data: Bytes, start: int, block: int, last_bytes: int, out: Bytes, to: int) -> None:
-    """The word at each varint's start. To spare branches, the last group runs past the end."""
-    for group in range(to, to + 8 * count_ones(last_bytes), 8 * _GROUP):
-        for i in range(_GROUP):
-            store64(out, group + 8 * i, load64(data, start))
-            start = block + trailing_zeros(last_bytes) + 1
-            last_bytes &= last_bytes - 1
+    runs &= shift_right(runs, 1)
+    runs &= shift_right(runs, 2)
+    return bool(runs & shift_right(runs, 4) == 0 and begun + trailing_zeros(last_bytes) < 8)
 
 
 @outlined
