@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 import opdock_io as io
 from opdock.errors import DataLossWarning, OpError
-from opdock_io._tables import batches, json_reading
+from opdock_io._tables import json_reading, shapes
 
 both_tables = pytest.mark.parametrize("table", ["table.parquet", "table.jsonl"])
 
@@ -37,7 +37,7 @@ ROWS = st.fixed_dictionaries(
 @pytest.fixture
 def tiny_pieces(monkeypatch):
     """Makes a few rows as hard as many: later ones can overturn what the first suggested."""
-    monkeypatch.setattr(batches, "_GROUP_BYTES", 1)
+    monkeypatch.setattr(shapes, "_GROUP_BYTES", 1)
     monkeypatch.setattr(json_reading, "_PIECE_ROWS", 2)
 
 

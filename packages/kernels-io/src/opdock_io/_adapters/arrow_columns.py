@@ -14,9 +14,7 @@ _NUMBERS = {np.dtype(np.int64): pa.int64(), np.dtype(np.float32): pa.float32()}
 def to_array(column: NDArray[Any] | Ragged) -> Any:
     """Each dimension after the first is a level of lists, whose length may differ by batch."""
     if isinstance(column, Ragged):
-        mask = pa.array(column.missing) if _has_gaps(column.missing) else None
-        offsets = pa.array(column.row_splits).cast(pa.int32())
-        return pa.ListArray.from_arrays(offsets, to_array(column.values), mask=mask)
+        return lists_of(column, to_array(column.values))
     if column.ndim > 1:
         count, width, *rest = column.shape
         return to_array(Ragged(column.reshape(count * width, *rest), np.arange(count + 1) * width))
@@ -26,6 +24,12 @@ def to_array(column: NDArray[Any] | Ragged) -> Any:
     if column.dtype.kind in "SU":  # pyarrow would cut each at its first NUL.
         return pa.array(column.tolist(), pa.binary() if column.dtype.kind == "S" else pa.string())
     return pa.array(column, pa.binary() if not len(column) and column.dtype == object else None)
+
+
+def lists_of(column: Ragged, values: Any) -> Any:
+    """The rows of `column`, whose values are given as an Arrow array."""
+    mask = pa.array(column.missing) if _has_gaps(column.missing) else None
+    return pa.ListArray.from_arrays(pa.array(column.row_splits).cast(pa.int32()), values, mask=mask)
 
 
 def spread(values: Any, missing: NDArray[np.bool_] | None) -> Any:

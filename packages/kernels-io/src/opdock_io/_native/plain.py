@@ -126,8 +126,13 @@ def word_at(address: int) -> Any:
 
 
 @inlined
+def type_of(value: int) -> Any:
+    return word_at(value + _TYPE) if value else 0  # An array of objects may hold a null.
+
+
+@inlined
 def form_of(forms: Ints, value: int) -> Any:
-    value_type, at = word_at(value + _TYPE) if value else 0, 0  # An array may hold a null.
+    value_type, at = type_of(value), 0
     while load64(forms, at) != value_type and load64(forms, at):
         at += 16
     return load64(forms, at + 8)

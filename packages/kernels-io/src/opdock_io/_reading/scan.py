@@ -1,9 +1,11 @@
 """Reads files in blocks of bounded size, with no object per record."""
 
 from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from typing import Literal, TypeVar
 
 import opdock
+from opdock.errors import OpError
 from opdock.parallel import OrderedMap
 from opdock_io._datasets.in_order import in_order
 from opdock_io._datasets.position import Position, Run
@@ -12,7 +14,7 @@ from opdock_io._files.compression import HEAD_SIZE, compression_of_file
 from opdock_io._files.patterns import Files
 from opdock_io._formats.choosing import Choice, claimant_of
 from opdock_io._formats.tfrecord.framing import detect_compression
-from opdock_io._native.records import FILE
+from opdock_io._native.records import FILE, Records
 from opdock_io._reading.read import source_of
 
 T = TypeVar("T")
@@ -25,8 +27,12 @@ def scan_records(
     on_error: Literal["raise", "skip"] = "raise",
     reader: Choice = None,
     record_counts: Sequence[int] | None = None,
+    block_bytes: Callable[[Block], int] | None = None,
 ) -> Generator[T, None, None]:
-    """`function(block)` for each block of checked records, run on a pool and given in order."""
+    """`function(block)` for each block of checked records, run on a pool and given in order.
+
+    `block_bytes(block)` says how far to extend a block, for a function with a high fixed cost.
+    """
 
     def apply(run: Run) -> list[T]:
         parts, inflated = run.records.by_file(), run.records.inflated
@@ -36,9 +42,27 @@ def scan_records(
         files, reader, {"on_error": on_error, "record_counts": record_counts}
     ).supply()
     runs = in_order(supply, Position())
+    if block_bytes:
+        runs = _extended(runs, block_bytes)
     with OrderedMap(apply, runs, supply.pool, supply.threads + 2) as results:
         for each in results:
             yield from each
+
+
+def _extended(
+    runs: Generator[Run, None, None], block_bytes: Callable[[Block], int]
+) -> Generator[Run, None, None]:
+    with closing(runs):
+        for run in runs:
+            parts, room = [run.records], block_bytes(Block(run.records, False)) - run.records.size
+            try:
+                while room > 0 and (later := next(runs, None)):
+                    parts.append(later.records)
+                    room -= later.records.size
+            except OpError:  # The records before the damage are still given.
+                yield Run(Records.join(parts))
+                raise
+            yield Run(Records.join(parts))
 
 
 def record_compression(path: str) -> str:

@@ -14,7 +14,7 @@ from opdock.paths import PathLike
 from opdock_io._datasets.options import integer
 from opdock_io._files.patterns import Files, names_in
 from opdock_io._tables import file_types
-from opdock_io._tables.batches import Notes, Request, Shapes, StartAgain, TableSource, dtype_of
+from opdock_io._tables.batches import Notes, Request, StartAgain, TableSource, dtype_of
 from opdock_io._tables.choices import FeatureChoice
 from opdock_io._tables.file_types import CHECKPOINT, CSV, JSON_LINES, PARQUET, RECORDS, TABLES
 from opdock_io._tables.inputs import Input, find_inputs
@@ -231,8 +231,14 @@ def _source(found: str, request: Request) -> TableSource:
 
 
 def _writer(wanted: str, delimiter: str | None) -> _Write:
-    require_pyarrow(wanted)
+    if wanted == RECORDS:
+        from opdock_io._tables.records import write_records
+
+        return write_records
+    from opdock_io._tables.shapes import Shapes
+
     if wanted == PARQUET:
+        require_pyarrow(wanted)
         from opdock_io._tables.parquet_writing import write_parquet
 
         return partial(write_parquet, shapes=Shapes())
@@ -240,10 +246,6 @@ def _writer(wanted: str, delimiter: str | None) -> _Write:
         from opdock_io._tables.csv_writing import write_csv
 
         return partial(write_csv, shapes=Shapes(), delimiter=delimiter or ",")
-    if wanted == JSON_LINES:
-        from opdock_io._tables.json_writing import write_json_lines
+    from opdock_io._tables.json_writing import write_json_lines
 
-        return partial(write_json_lines, shapes=Shapes())
-    from opdock_io._tables.records import write_records
-
-    return write_records
+    return partial(write_json_lines, shapes=Shapes())

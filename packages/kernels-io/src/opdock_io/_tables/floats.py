@@ -1,30 +1,61 @@
 """float32 values as decimal text spells them."""
 
+from typing import Any
+
 import numpy as np
+from numba import types
 from numpy.typing import NDArray
 
-_POWERS_OF_TEN = np.array([float(10**n) for n in range(23)])  # All that float64 holds exactly.
+from opdock_io._native.jit import compiled, inlined
+
+_ONE = 64
+_POWERS_OF_TEN = np.array([float(f"1e{n}") for n in range(-_ONE, _ONE)])
+_LEAST, _MOST = 1e-13, 1e27  # Between these, float64 holds each power that is needed exactly.
+
+
+@inlined
+def power_of_ten(exponent: int) -> Any:
+    return _POWERS_OF_TEN[np.uint64(_ONE + exponent)]
+
+
+@inlined
+def exponent_of(size: float) -> Any:
+    """The floor of the logarithm of a positive float32."""
+    estimate = ((np.float64(size).view(np.int64) >> 52) - 1023) * 1233 >> 12  # Times log10(2).
+    return estimate + (size >= power_of_ten(estimate + 1))
+
+
+@compiled(types.float64[::1])
+def _shorten(numbers: Any) -> int:
+    """Returns how many it has left, which are too small or too large."""
+    left = 0
+    for i in range(len(numbers)):
+        exact = shortest = numbers[i]
+        if not _LEAST <= abs(exact) < _MOST:
+            left += 0 < abs(exact) < np.inf
+            continue
+        exponent = exponent_of(abs(exact))
+        for digits in range(
+            9, 5, -1
+        ):  # Six digits always survive float32, and nine always tell it.
+            scale = power_of_ten(abs(digits - 1 - exponent))
+            if digits > exponent:
+                rounded = np.rint(exact * scale) / scale
+            else:
+                rounded = np.rint(exact / scale) * scale
+            shortest = rounded if np.float32(rounded) == exact else shortest
+        numbers[i] = shortest
+    return left
 
 
 def shortest_decimals(values: NDArray[np.float32]) -> NDArray[np.float64]:
     """For each value, the float64 of the shortest decimal that reads back as it: 0.1 for 0.1f."""
     with np.errstate(invalid="ignore"):
-        exact = values.astype(np.float64)
-    result: NDArray[np.float64] = exact.copy()
-    sizes = np.abs(exact)
-    is_usual = (sizes >= 1e-13) & (sizes < 1e27)
-    extreme = np.flatnonzero(~is_usual & np.isfinite(exact) & (sizes > 0))
-    result[extreme] = values[extreme].astype(str).astype(np.float64)  # Twenty times as slow.
-    left = np.flatnonzero(is_usual)
-    exponents = np.floor(np.log10(sizes[left])).astype(np.int64)
-    for digits in range(6, 10):  # Six digits always survive float32, and nine always tell it.
-        places = digits - 1 - exponents
-        up, down = _POWERS_OF_TEN[np.maximum(places, 0)], _POWERS_OF_TEN[np.maximum(-places, 0)]
-        rounded = np.rint(exact[left] * up / down) * down / up
-        is_same = rounded.astype(np.float32) == values[left]
-        result[left[is_same]] = rounded[is_same]
-        left, exponents = left[~is_same], exponents[~is_same]
-    return result
+        numbers = values.astype(np.float64, order="C")
+    if _shorten(numbers.reshape(-1)):
+        is_left = ((abs(numbers) < _LEAST) & (numbers != 0)) | (abs(numbers) >= _MOST)
+        numbers[is_left] = values[is_left].astype(str).astype(np.float64)  # Far slower.
+    return numbers
 
 
 def snapped(numbers: NDArray[np.float64]) -> NDArray[np.float64]:

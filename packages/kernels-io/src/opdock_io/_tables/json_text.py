@@ -5,11 +5,6 @@ import json
 from typing import Any
 
 
-def tagged_bytes(value: bytes) -> dict[str, str]:
-    """As TensorFlow Serving's REST API spells them."""
-    return {"b64": base64.b64encode(value).decode()}
-
-
 def json_text(cell: Any) -> bytes | None:
     """`cell` as JSON, in which a date or a decimal is its text. None stays missing."""
     if cell is None:
@@ -18,4 +13,4 @@ def json_text(cell: Any) -> bytes | None:
 
 
 def _plain(value: Any) -> Any:
-    return tagged_bytes(value) if isinstance(value, bytes) else str(value)
+    return {"b64": base64.b64encode(value).decode()} if isinstance(value, bytes) else str(value)

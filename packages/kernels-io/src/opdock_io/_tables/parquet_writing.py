@@ -4,16 +4,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from opdock.errors import InvalidArgumentError
-from opdock_io._adapters.arrow_columns import spread, to_array
-from opdock_io._tables.batches import Shape, Shapes, TableBatch, TableSource, read_ahead
+from opdock_io._adapters.arrow_columns import lists_of, spread, to_array
+from opdock_io._tables.batches import TableBatch, TableSource, read_ahead
+from opdock_io._tables.shapes import Shape, Shapes
 from opdock_io._tables.target import Target
 from opdock_io.columns import Ragged
 
-_LARGE_CELL_BYTES = 4096
+_LARGE_VALUE_BYTES, _PAGE_BYTES, _MOST_BATCH_VALUES = 4096, 1 << 20, 8192
+_SAMPLE_VALUES, _FEW_VALUES = 2048, 4096
 
 
 def write_parquet(source: TableSource, target: Target, shapes: Shapes) -> None:
@@ -27,23 +31,37 @@ def write_parquet(source: TableSource, target: Target, shapes: Shapes) -> None:
 
 
 def options_for(table: Any, compression: str) -> dict[str, Any]:
-    """Large strings seldom repeat, and their least and greatest are too long to be kept."""
-    rows = max(len(table), 1)
-    leaves = [
-        f"{field.name}.list.element" if pa.types.is_list(field.type) else field.name
-        for field, column in zip(table.schema, table.columns, strict=True)
-        if not _holds_strings(field.type) or column.nbytes // rows < _LARGE_CELL_BYTES
-    ]
+    """For a file that starts with `table`. Large strings are too long to be kept as statistics."""
+    small, repetitive, largest = [], [], 1
+    for name, column in zip(table.schema.names, table.columns, strict=True):
+        if pa.types.is_list(column.type):
+            name, column = f"{name}.list.element", pc.list_flatten(column)
+        is_text = column.type in (pa.string(), pa.binary())
+        size = column.nbytes // max(len(column), 1) if is_text else 8
+        largest = max(largest, size)
+        if size < _LARGE_VALUE_BYTES:
+            small.append(name)
+            repetitive += [name] * _repeats(column, _PAGE_BYTES // max(size, 1))
     return {
         "compression": compression,
-        "use_dictionary": leaves,
-        "write_statistics": leaves,
+        "use_dictionary": repetitive,
+        "write_statistics": small,
         "write_page_checksum": True,
+        "write_batch_size": min(_PAGE_BYTES // largest + 1, _MOST_BATCH_VALUES),  # Ends a page.
     }
 
 
-def _holds_strings(cell_type: Any) -> bool:
-    return getattr(cell_type, "value_type", cell_type) in (pa.string(), pa.binary())
+def _repeats(values: Any, most_distinct: int) -> bool:
+    """Whether a dictionary would pay. Trying one that does not takes longer than all the rest.
+
+    Two values drawn from n distinct ones are equal once in n times.
+    """
+    if len(values) <= _FEW_VALUES:
+        return True
+    sample = values.take(np.linspace(0, len(values) - 1, _SAMPLE_VALUES, dtype=np.int64))
+    counts = pc.value_counts(sample.drop_null()).field("counts").to_numpy()
+    distinct = counts.sum() ** 2 / max(counts @ (counts - 1), 1)
+    return bool(distinct < min(len(values) / 4, most_distinct))
 
 
 def _tables(source: TableSource, shapes: Shapes) -> Iterator[Any]:
@@ -60,7 +78,7 @@ def _tables(source: TableSource, shapes: Shapes) -> Iterator[Any]:
 
 
 def _table(group: list[TableBatch], shapes: Shapes) -> Any:
-    """Empties `group`, so that its strings are not held twice while the table is written."""
+    """Empties `group`, so that only what the table needs is held while it is written."""
     table = pa.table({name: _column(group, name, shapes[name]) for name in sorted(shapes)})
     group.clear()
     return table
@@ -72,7 +90,7 @@ def _column(group: Sequence[TableBatch], name: str, shape: Shape) -> Any:
     )
     cell_type = value_type if shape.is_single else pa.list_(value_type)
     chunks = [
-        _chunk(batch.columns[name], cell_type, shape)
+        _chunk(batch.columns[name], value_type, shape.is_single)
         if name in batch.columns
         else pa.nulls(batch.rows, cell_type)
         for batch in group
@@ -80,6 +98,11 @@ def _column(group: Sequence[TableBatch], name: str, shape: Shape) -> Any:
     return pa.chunked_array(chunks, cell_type)
 
 
-def _chunk(column: Ragged, cell_type: Any, shape: Shape) -> Any:
-    array = spread(to_array(column.values), column.missing) if shape.is_single else to_array(column)
-    return array.view(cell_type) if shape.dtype == "string" else array
+def _chunk(column: Ragged, value_type: Any, is_single: bool) -> Any:
+    if isinstance(strings := column.values, Ragged):
+        offsets = pa.array(strings.row_splits, pa.int32()).buffers()[1]
+        buffers = [None, offsets, pa.py_buffer(strings.values)]
+        values = pa.Array.from_buffers(value_type, len(strings), buffers, 0)
+    else:
+        values = to_array(column.values)
+    return spread(values, column.missing) if is_single else lists_of(column, values)

@@ -6,6 +6,7 @@ from contextlib import closing
 from typing import Any, TypeVar
 
 from opdock.errors import InvalidArgumentError
+from opdock_io._examples.encoding.schema import Schema
 from opdock_io._examples.summarising.blocks import Block
 from opdock_io._files.patterns import sizes_of
 from opdock_io._reading.scan import scan_records
@@ -22,11 +23,13 @@ from opdock_io._tables.choices import listed
 from opdock_io._tables.importing import Cells, Importer, Piece
 from opdock_io._tables.json_text import json_text
 from opdock_io._tables.target import Target
+from opdock_io._writing.examples import write_batches
 from opdock_io.columns import Ragged
 
 T = TypeVar("T")
 
 _BYTES_PER_CELL = 9  # A row split and a flag.
+_BLOCK_BYTES_PER_COLUMN, _MOST_BLOCK_BYTES = 32 << 10, 32 << 20  # Each column costs some calls.
 
 
 class RecordFiles:
@@ -44,10 +47,15 @@ class RecordFiles:
         choices.check()
 
     def pieces(self) -> Iterator[Piece]:
-        from opdock_io._examples.summarising.stretches import decode_block  # Compiles on import.
+        from opdock_io._examples.parsing.forms import flags_of  # These compile on import.
+        from opdock_io._examples.summarising.stretches import decode_block
+
+        def block_bytes(block: Block) -> int:
+            entries = int(flags_of(block[:1]._records)[1][0])
+            return min(_BLOCK_BYTES_PER_COLUMN * entries, _MOST_BLOCK_BYTES)
 
         self._kindless.clear()
-        for stretches in self._scan(lambda block: list(decode_block(block))):
+        for stretches in self._scan(lambda block: list(decode_block(block)), block_bytes):
             for form, block, features, _, kindless in stretches:
                 if form != "Example":
                     what = "not an Example" if form == "bytes" else "a SequenceExample"
@@ -73,7 +81,9 @@ class RecordFiles:
         """Arrays of payloads of any kind, each with the number of its file."""
         return self._scan(lambda block: (block.file, block.payloads()))
 
-    def _scan(self, function: Callable[[Block], T]) -> Iterator[T]:
+    def _scan(
+        self, function: Callable[[Block], T], block_bytes: Callable[[Block], int] | None = None
+    ) -> Iterator[T]:
         request = self._request
         request.meter.start(lambda: sizes_of(request.paths))
         results = scan_records(
@@ -81,6 +91,7 @@ class RecordFiles:
             lambda block: (block, function(block)),
             reader=request.reader,
             on_error=request.on_error,
+            block_bytes=block_bytes,
         )
         with closing(results):
             while (left := request.limit - request.meter.total) and (found := next(results, None)):
@@ -121,12 +132,13 @@ class RetypedRecords(Importer):
 def write_records(source: TableSource, target: Target) -> None:
     total = source.count() if target.is_sharded else None
     with target.open_records(total) as writer, read_ahead(source.batches()) as batches:
-        for rows, _, columns in batches:
-            if columns:
-                writer.write_columns({name: _plainest(column) for name, column in columns.items()})
-            else:
-                for _ in range(rows):
-                    writer.write_example({})
+        write_batches(writer, Schema(None), map(_columns_of, batches))
+
+
+def _columns_of(batch: TableBatch) -> dict[str, Any]:
+    """Rows with no feature are counted by a column that all of them lack."""
+    columns = {name: _plainest(column) for name, column in batch.columns.items()}
+    return columns or {"": [None] * batch.rows}
 
 
 def _plainest(column: Ragged) -> Any:

@@ -27,7 +27,7 @@ from opdock_io._tables.file_types import (
 )
 
 if TYPE_CHECKING:
-    from opdock_io._writing.examples import ExampleWriter
+    from opdock_io._writing.records import RecordWriter
 
 _BUFFER_BYTES = 1 << 20
 
@@ -67,12 +67,11 @@ class Target(NamedTuple):
         return self.shards is not None or parse_set(self.path) is not None
 
     @contextmanager
-    def open_records(self, total: int | None = None) -> Iterator["ExampleWriter"]:
+    def open_records(self, total: int | None = None) -> Iterator["RecordWriter"]:
         """With `total`, the number of records to come, shards keep their order."""
-        from opdock_io._writing.examples import ExampleWriter
-        from opdock_io._writing.records import all_or_nothing
+        from opdock_io._writing.records import RecordWriter, all_or_nothing
 
-        writer = ExampleWriter(self.path, self.compression, shards=self.shards, total=total)
+        writer = RecordWriter(self.path, self.compression, shards=self.shards, total=total)
         with all_or_nothing(writer):
             check = partial(check_targets, writer.paths, self.inputs, overwrite=self.overwrite)
             check()

@@ -100,7 +100,7 @@ def write_examples(
             refuse_wrapped_batch(first[0], batched)
     total = len(data) if isinstance(data, tuple) and not batched else None
     with all_or_nothing(RecordWriter(path, compression, shards=shards, total=total)) as writer:
-        write_all = _write_batches if batched else _write_dicts
+        write_all = write_batches if batched else _write_dicts
         write_all(writer, schema, itertools.chain(first, items))
     return writer.paths
 
@@ -130,7 +130,8 @@ def _write_dicts(writer: RecordWriter, schema: Schema, rows: Iterable[Any]) -> N
         write(encode(row, number))
 
 
-def _write_batches(writer: RecordWriter, schema: Schema, batches: Iterable[Any]) -> None:
+def write_batches(writer: RecordWriter, schema: Schema, batches: Iterable[Any]) -> None:
+    """In less memory than `write_columns`, since part of a refused batch may have been written."""
     first_row = 0
     for batch in batches:
         if isinstance(batch, Mapping) and not batch:
