@@ -5,7 +5,9 @@ a `Ragged`, with a row for each element.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
 from itertools import repeat, starmap
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -84,8 +86,9 @@ class Rows:
         return self.count
 
     def __getitem__(self, which: slice | NDArray[np.intp]) -> "Rows":
-        count = len(range(self.count)[which]) if isinstance(which, slice) else len(which)
-        return Rows(_each(lambda column: _select(column, which), self.columns), count)
+        if isinstance(which, slice):
+            return Rows(_each(itemgetter(which), self.columns), len(range(self.count)[which]))
+        return Rows(_each(partial(_taken, which), self.columns), len(which))
 
     def __iter__(self) -> Iterator[Any]:
         return iter(_elements(self.columns, self.count))
@@ -99,20 +102,39 @@ def _as_batch(tree: Any) -> Any:
     return _like(tree, list(map(_as_batch, tree))) if isinstance(tree, tuple) else tree
 
 
-def _select(column: Any, which: slice | NDArray[np.intp]) -> Any:
-    is_take = type(column) is np.ndarray and not isinstance(which, slice)
-    return column.take(which, 0) if is_take else column[which]  # `take` is several times faster.
+def _taken(indices: NDArray[np.intp], column: Any) -> Any:
+    """An array's `take` is several times faster than its indexing."""
+    return column.take(indices, 0) if type(column) is np.ndarray else column[indices]
 
 
 def _elements(tree: Any, count: int) -> Iterable[Any]:
-    """No Python frame runs for an element of arrays."""
     if not isinstance(tree, dict | tuple):
         return tree  # type: ignore[no-any-return]
     children = [_elements(c, count) for c in (tree.values() if isinstance(tree, dict) else tree)]
-    rows = zip(*children, strict=False) if children else repeat((), count)
     if isinstance(tree, dict):
-        return map(dict, map(zip, repeat(tuple(tree)), rows))
+        return dicts(tree, children, count)
+    rows = zip(*children, strict=False) if children else repeat((), count)
     return rows if type(tree) is tuple else starmap(type(tree), rows)
+
+
+def dicts(keys: Iterable[Any], columns: Sequence[Iterable[Any]], count: int) -> Iterator[Any]:
+    """The `count` rows of `columns`, each as a dict."""
+    rows = zip(*columns, strict=False) if columns else repeat((), count)
+    return _dict_maker(len(columns))(rows, *keys)
+
+
+@lru_cache(256)
+def _dict_maker(width: int) -> Callable[..., Iterator[Any]]:
+    """A loop that unpacks each row into one dict, and copies that. `dict(zip(keys, row))` takes
+    twice as long, since it makes pairs and grows its table. Only `width` enters the source."""
+    keys = [f"key{index}" for index in range(width)]
+    source = f"""def make(rows, {", ".join(keys)}):
+        latest = {{}}
+        for [{", ".join(f"latest[{key}]" for key in keys)}] in rows:
+            yield latest.copy()"""
+    names: dict[str, Any] = {}
+    exec(source, names)
+    return names["make"]  # type: ignore[no-any-return]
 
 
 def _each(function: Callable[[Any], Any], tree: Any) -> Any:

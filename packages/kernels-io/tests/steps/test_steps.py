@@ -471,3 +471,26 @@ class TestRagged:
         for which in ([9], [True], [0.5], (0, 1)):
             with pytest.raises(IndexError):
                 rows[which]
+
+
+@pytest.mark.parametrize("window", [1, 7, 100])
+def test_rows_among_other_elements_stay_ragged_in_every_batch(read, window):
+    """Row 1 has one token, as has each mapped element: stacked alone, those would be dense."""
+    rows = read((1,), first=1, epochs=20)
+    mapped = read((20,), first=100).map(lambda row: {**row, "tokens": row["id"][None]})
+    mixed = io.mix([rows, mapped]).shuffle(window).filter(lambda row: row["id"] != 105)
+    mixed.set_epoch(0)
+    elements, batches = list(mixed), list(mixed.batch(3))
+    assert [i for batch in batches for i in batch["id"]] == [row["id"] for row in elements]
+    assert len(elements) == 39
+    for batch in batches:
+        assert isinstance(batch["tokens"], io.Ragged) == (1 in batch["id"])
+        assert [row.item() for row in batch["tokens"]] == np.maximum(
+            batch["id"], 101 * (batch["id"] == 1)
+        ).tolist()
+
+
+def test_any_key_can_be_that_of_a_row(read):
+    keys = ["a b", "'", 3, ("x",), None]
+    rows = read(batch_size=4).map(lambda batch: dict.fromkeys(keys, batch["id"])).unbatch()
+    assert [list(row.items()) for row in rows] == [[(k, i) for k in keys] for i in range(20)]

@@ -17,6 +17,7 @@ from typing_extensions import Self
 import opdock
 from opdock.errors import CancelledError, add_note
 from opdock.parallel import OrderedMap, Pool
+from opdock_io._datasets.assorted import Assorted, Elements, pick
 from opdock_io._native.jit import Ints
 from opdock_io._rows import Rows
 
@@ -34,7 +35,7 @@ WHOLE: Shard = 0, 1
 
 @dataclass(slots=True)
 class Bundle:
-    """`count` consecutive elements. Unless they are a list or `Rows`, they can be read only once.
+    """`count` consecutive elements. Until they are `listed`, they can be read only once.
 
     Its functions are called only when a state or a message is wanted, and hold no element.
     """
@@ -50,8 +51,8 @@ class Bundle:
     #: The number of the first element, where a `Counted` stream gave it.
     first: int = 0
 
-    def listed(self) -> "list[Any] | Rows":
-        if not isinstance(self.elements, list | Rows):
+    def listed(self) -> Elements:
+        if not isinstance(self.elements, list | Rows | Assorted):
             self.elements = list(self.elements)
         return self.elements
 
@@ -74,9 +75,8 @@ class Bundle:
         if len(indices) == self.count:
             return replace(self)
         listed, place_after, origin = self.listed(), self.place_after, self.origin
-        is_rows = isinstance(listed, Rows)
         return Bundle(
-            listed[np.array(indices, np.intp)] if is_rows else [listed[i] for i in indices],  # type: ignore[index]
+            pick(listed, np.array(indices, np.int64)),
             len(indices),
             lambda count: place_after(indices[count - 1] + 1),
             lambda index, *row: origin(indices[index], *row),

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, groupby
+from functools import partial
 from typing import Any
 
+from opdock_io._datasets.assorted import Assorted, joined
 from opdock_io._datasets.steps.inlet import Inlet
 from opdock_io._datasets.stream import (
     Bundle,
@@ -22,6 +23,9 @@ from opdock_io._rows import Rows
 
 _MOST_THREADS = 4  # Joining is copying, which few threads do as fast as many.
 
+#: The parts of one batch, and any one bundle of further whole batches that needed no waiting.
+_Task = tuple[list[Bundle], list[Bundle]]
+
 
 @dataclass(frozen=True)
 class Batch(Step):
@@ -38,38 +42,41 @@ class Batch(Step):
         threads = min(self.cpus(), _MOST_THREADS)
         return delivered(this_pass.map(self._join_all, tasks, threads, threads + 2))
 
-    def _tasks(self, inlet: Inlet) -> Iterator[list[list[Bundle]]]:
-        """The parts of one batch, and of all the others that need no waiting."""
-        while parts := inlet.take(self.size):
-            if not self.drop_remainder or sum(part.count for part in parts) == self.size:
-                yield [parts, *(inlet.take(self.size) for _ in range(inlet.at_hand() // self.size))]
+    def _tasks(self, inlet: Inlet) -> Iterator[_Task]:
+        while first := inlet.take(self.size):
+            if not self.drop_remainder or sum(part.count for part in first) == self.size:
+                yield first, inlet.take(inlet.at_hand() // self.size * self.size)
 
-    def _join_all(self, task: list[list[Bundle]]) -> Outcome:
-        reserve(len(task[0]) > 1)
+    def _join_all(self, task: _Task) -> Outcome:
+        (first, rest), size = task, self.size
+        reserve(len(first) > 1 and not rest)
         batches: list[Any] = []
         errors: list[Exception] = []
         try:
-            batches.extend(self._join(parts) for parts in task)
+            batches.append(self._batch([part.listed() for part in first]))
+            for listed in (part.listed() for part in rest):
+                starts = range(0, len(listed), size)
+                batches.extend(self._batch([listed[at : at + size]]) for at in starts)
         except Exception as error:
-            task[len(batches)][0].blame(error, 0, "The batch that begins with it")
+            failed = rest[0][(len(batches) - 1) * size :] if batches else first[0]
+            failed.blame(error, 0, "The batch that begins with it")
             errors.append(error)
-        lasts = [(parts[-1].place_after, parts[-1].count) for parts in task]
-        firsts = [parts[0].origin for parts in task]
+        last = (rest or first)[-1]
+        after_first, later = partial(first[-1].place_after, first[-1].count), last.place_after
+        origin_of_first, later_origin = first[0].origin, last.origin
 
         def origin(index: int, *_: int) -> str:
-            return (where := firsts[index](0)) and f"the batch that begins with {where}"
+            where = later_origin((index - 1) * size) if index else origin_of_first(0)
+            return where and f"the batch that begins with {where}"
 
         def place_after(count: int) -> Place:
-            return lasts[count - 1][0](lasts[count - 1][1])
+            return later((count - 1) * size) if count > 1 else after_first()
 
-        return Bundle(batches, len(batches), place_after, origin, task[-1][-1].epoch), errors
+        return Bundle(batches, len(batches), place_after, origin, last.epoch), errors
 
-    def _join(self, parts: list[Bundle]) -> Any:
-        rows: list[Rows] = []
-        for kind, group in groupby((part.listed() for part in parts), type):
-            alike: list[Any] = list(group)
-            rows += alike if kind is Rows else [Rows.of(list(chain.from_iterable(alike)))]
-        return Rows.join(rows).to_batch(self.ragged)
+    def _batch(self, parts: list[Any]) -> Any:
+        rows = Rows.join(parts) if set(map(type, parts)) == {Rows} else joined(parts)
+        return (rows.to_rows() if type(rows) is Assorted else Rows.of(rows)).to_batch(self.ragged)
 
     def count(self, counter: Counter, workers: int) -> Ints:
         rows = self.input.count(counter, workers)

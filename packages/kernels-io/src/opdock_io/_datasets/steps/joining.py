@@ -1,16 +1,14 @@
 """Makes new bundles from the elements of several, and keeps where each came from."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import accumulate, chain
+from itertools import accumulate
 from typing import Any
 
-import numpy as np
-
+from opdock_io._datasets.assorted import Elements
 from opdock_io._datasets.stream import Bundle, Bundles, Place
 from opdock_io._native.jit import Ints
-from opdock_io._rows import Rows
 
 
 def origins(parts: Iterable[Bundle]) -> Callable[..., str]:
@@ -29,28 +27,8 @@ def reordered(origin: Callable[..., str], order: Ints) -> Callable[..., str]:
     return lambda index, *row: origin(int(order[index]), *row)
 
 
-def gathered(parts: Sequence[Bundle]) -> Callable[[Ints], Iterator["list[Any] | Rows"]]:
-    """A function that picks from all of `parts` by index. Rows stay in columns where they can."""
-    listed = [part.listed() for part in parts]
-    if all(isinstance(each, list) for each in listed):
-        flat = list(chain.from_iterable(listed))
-        return lambda picks: iter([list(map(flat.__getitem__, picks.tolist()))])
-    forms = [each.form() if isinstance(each, Rows) else None for each in listed]
-    if forms.count(forms[0]) == len(forms):
-        rows = Rows.join(listed)  # type: ignore[arg-type]
-        return lambda picks: iter([rows[picks]])
-    starts = np.cumsum([0, *map(len, listed)])
-
-    def one_by_one(picks: Ints) -> Iterator["list[Any] | Rows"]:
-        which = starts.searchsorted(picks, "right") - 1
-        for part, at in zip(which.tolist(), (picks - starts[which]).tolist(), strict=True):
-            yield listed[part][at : at + 1]
-
-    return one_by_one
-
-
 def bundles_of(
-    pieces: Iterable["list[Any] | Rows"],
+    pieces: Iterable[Elements],
     done: int,
     place_after: Callable[[int], Place],
     origin: Callable[..., str],

@@ -1,6 +1,6 @@
 """Copies sequences into the rows that `pack` chose for them, on a pool."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -25,16 +25,16 @@ from opdock_io._rows import Rows
 from opdock_io.columns import Ragged
 
 _MOST_THREADS = 4
-_NARROW_TABLE = types.int32[:, ::1]
+_TARGET = OUT_BYTES, INT, TABLE, types.int32[:, ::1], types.int32[:, ::1]
 
 Lengths = tuple[tuple[str, int], ...]  # Each key, and the length of its rows.
 
 
 class Layout(NamedTuple):
-    """Sequence `i` of `tokens` goes in the row `rows[i]`, or nowhere if that is -1."""
+    """Sequence `i` of all `parts` goes in the row `rows[i]`, or nowhere if that is -1."""
 
     bundle: Bundle
-    tokens: Callable[[], dict[str, Ragged]]
+    parts: list[Rows]
     rows: Ints
     skipped: int = 0
 
@@ -50,22 +50,25 @@ class Laying(Step):
 
     def _fill(self, layout: Layout) -> Bundle:
         reserve(True)
-        count, tokens = layout.bundle.count, layout.tokens()
+        count, parts = layout.bundle.count, layout.parts
+        if any(part.form() != parts[0].form() for part in parts[1:]):
+            parts = [Rows.join(parts)]  # It widens their dtypes, at the cost of a copy.
         columns: dict[str, Any] = {}
         for key, length in self.lengths:
-            if isinstance(tokens[key].values, Ragged):
+            if isinstance(model := parts[0].columns[key].values, Ragged):
                 raise InvalidArgumentError(
                     f"pack needs the tokens of {key!r} to have one shape.",
                     remedy="Unbatch each input that has batches.",
                 )
-            values, splits = np.ascontiguousarray(tokens[key].values), tokens[key].row_splits
-            packed = np.full(
-                (count, length, *values.shape[1:]), self._padding(values), values.dtype
-            )
-            ids, positions = np.zeros((2, count, length), np.int32)
-            filled = np.zeros((count, 2), np.int64)
-            source, target = (array.reshape(-1).view(np.uint8) for array in (values, packed))
-            _lay(source, target, packed.strides[1], splits, layout.rows, filled, ids, positions)
+            packed = np.empty((count, length, *model.shape[1:]), model.dtype)
+            ids, positions = np.empty((2, count, length), np.int32)
+            filled, rows = np.zeros((count, 2), np.int64), layout.rows
+            target = _bytes_of(packed), packed.strides[1], filled, ids, positions
+            for part in parts:
+                tokens = part.columns[key]
+                _lay(_bytes_of(tokens.values), tokens.row_splits, rows, *target)
+                rows = rows[len(part) :]
+            _pad(_bytes_of(np.full(model.shape[1:], self._padding(model))), *target)
             columns |= {key: packed, f"{key}_segment_ids": ids, f"{key}_positions": positions}
         return replace(layout.bundle, elements=Rows(columns, count))[layout.skipped :]
 
@@ -80,19 +83,23 @@ class Laying(Step):
         return None
 
 
-@compiled(BYTES, OUT_BYTES, INT, INTS, INTS, TABLE, _NARROW_TABLE, _NARROW_TABLE)
+def _bytes_of(array: Any) -> Any:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+@compiled(BYTES, INTS, INTS, *_TARGET)
 def _lay(
     values: Bytes,
-    packed: Bytes,
-    size: int,
     splits: Ints,
     rows: Ints,
+    packed: Bytes,
+    size: int,
     filled: Ints,
     ids: Any,
     positions: Any,
 ) -> None:
     """A token has `size` bytes. `filled` counts each row's tokens and segments."""
-    for i in range(len(rows)):
+    for i in range(len(splits) - 1):
         row, length = rows[i], splits[i + 1] - splits[i]
         if row >= 0:
             at, segment = filled[row, 0], filled[row, 1] + 1
@@ -103,3 +110,11 @@ def _lay(
             for position in range(length):
                 own_ids[position], own_positions[position] = segment, position
             filled[row, 0], filled[row, 1] = at + length, segment
+
+
+@compiled(BYTES, *_TARGET)
+def _pad(padding: Bytes, packed: Bytes, size: int, filled: Ints, ids: Any, positions: Any) -> None:
+    for row in range(len(filled)):
+        for at in range(filled[row, 0], ids.shape[1]):
+            copy_bytes(packed, (row * ids.shape[1] + at) * size, padding, 0, size)
+            ids[row, at] = positions[row, at] = 0

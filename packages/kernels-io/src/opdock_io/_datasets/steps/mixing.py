@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from opdock_io._datasets.assorted import grouped_places, joined, pick
 from opdock_io._datasets.options import count_in_state
 from opdock_io._datasets.steps.inlet import Inlet
-from opdock_io._datasets.steps.joining import bundles_of, gathered, origins, reordered
+from opdock_io._datasets.steps.joining import bundles_of, origins, reordered
 from opdock_io._datasets.stream import (
     Bundles,
     Counter,
@@ -63,13 +64,12 @@ class Mix(Stream):
                 marks = [inlet.mark for inlet in inlets]
                 parts = {i: inlets[i].take(amount)[0] for i, amount in enumerate(amounts) if amount}
                 chosen = picks[at : at + sum(amounts)]
-                order = np.empty(len(chosen), np.int64)
-                order[chosen.argsort(kind="stable")] = np.arange(len(chosen))
+                order = grouped_places(chosen)
                 for index, part in parts.items():
                     epochs[index] = part.epoch - first_epochs.setdefault(index, part.epoch)
                 afters = {index: part.place_after for index, part in parts.items()}
                 yield from bundles_of(
-                    gathered(list(parts.values()))(order),
+                    [pick(joined([part.listed() for part in parts.values()]), order)],
                     0,
                     partial(_place_after, done, tuple(ended), chosen, marks, afters),
                     reordered(origins(parts.values()), order),

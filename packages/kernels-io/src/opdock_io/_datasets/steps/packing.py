@@ -70,7 +70,7 @@ class _FirstFit(Laying, UnitStep):
             skipped, place_after = replay.units([count], [before, inlet.mark], epoch)
             bundle = Bundle(None, count, place_after, partial(_origin, origins(parts), rows), epoch)
             if count:
-                yield Layout(bundle, partial(_joined, parts), rows, skipped)
+                yield Layout(bundle, [part.elements for part in parts], rows, skipped)
         replay.end()
 
     def _unit(self, inlet: Inlet, limits: Ints) -> tuple[list[Bundle], Ints]:
@@ -91,10 +91,6 @@ class _FirstFit(Laying, UnitStep):
             sizes.append(lengths[:count])
             room = room - totals[count - 1]
         return parts, np.concatenate(sizes)
-
-
-def _joined(parts: list[Bundle]) -> Any:
-    return Rows.join([part.elements for part in parts]).columns
 
 
 def _origin(origin: Callable[..., str], rows: Ints, row: int, *_: int) -> str:
@@ -128,13 +124,16 @@ class _Cut(Laying):
             place_after = partial(_place_after, [p.place_after for p in parts], ends, length)
             origin = partial(_origin, reordered(origins(parts), starts), starts // length)
             bundle = Bundle(None, count, place_after, origin, parts[-1].epoch)
-            yield Layout(
-                bundle, partial(_cut, parts, np.append(starts, ends[-1])), starts // length
-            )
+            yield Layout(bundle, list(_cut(parts, starts)), starts // length)
 
 
-def _cut(parts: list[Bundle], splits: Ints) -> dict[str, Ragged]:
-    return {key: Ragged(values, splits) for key, values in _joined(parts).items()}
+def _cut(parts: list[Bundle], starts: Ints) -> Iterator[Rows]:
+    """The tokens of each part as sequences. Every part begins with one of `starts`."""
+    for part in parts:
+        splits = np.append(starts[: (count := starts.searchsorted(part.count))], part.count)
+        columns = part.elements.columns.items()
+        yield Rows({key: Ragged(values, splits) for key, values in columns}, count)
+        starts = starts[count:] - part.count
 
 
 def _place_after(afters: list[Any], ends: list[int], length: int, rows: int) -> Place:
@@ -161,8 +160,8 @@ def _first_fit(sizes: Ints, limits: Ints, rooms: Ints, rows: Ints) -> int:
             tokens += sizes[i, key]
         if tokens == 0:
             continue
-        row = first_open
-        while row < count and not _fits(sizes, i, rooms, row):
+        row, size = first_open, sizes[i, 0]
+        while row < count and (size > rooms[row, 0] or not _fits(sizes, i, rooms, row)):
             row += 1
         left = 0
         for key in range(len(limits)):

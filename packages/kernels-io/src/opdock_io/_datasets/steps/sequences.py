@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from opdock.errors import FailedPreconditionError, InvalidArgumentError
+from opdock_io._datasets.assorted import Elements
 from opdock_io._datasets.steps.flattening import Flatten, Unbatch
 from opdock_io._datasets.stream import Bundle, Bundles, Pass, Place, Step
 from opdock_io._rows import Rows
@@ -68,7 +69,7 @@ class Sequences(Step):
             bundle.blame(error, 0, "pack")
             raise
 
-    def _columns(self, elements: list[Any] | Rows) -> Rows:
+    def _columns(self, elements: Elements) -> Rows:
         if isinstance(elements, Rows):
             rows = Rows(_tokens_in(elements.columns, self.keys, rank=2), len(elements))
         else:

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from opdock_io._datasets.assorted import joined, pick
 from opdock_io._datasets.steps.inlet import Inlet
-from opdock_io._datasets.steps.joining import bundles_of, gathered, origins, reordered
+from opdock_io._datasets.steps.joining import bundles_of, origins, reordered
 from opdock_io._datasets.steps.units import Replay, UnitStep
 from opdock_io._datasets.stream import Bundle, Bundles, Counter, Pass, Place, random_state
 from opdock_io._native.jit import Ints
@@ -31,14 +32,15 @@ class WindowShuffle(UnitStep):
             count, epoch = sum(part.count for part in parts), parts[-1].epoch
             order = random_state(seed, replay.unit).permutation(count)
             skipped, place_after = replay.units([count], [before, inlet.mark], epoch)
-            pick, origin = gathered(parts), reordered(origins(parts), order)
+            window = joined([part.listed() for part in parts])
+            origin = reordered(origins(parts), order)
             before, upcoming = inlet.mark, next_window()
             del parts
             for done in range(skipped, count, _STRIDE):
-                pieces = pick(order[done : done + _STRIDE])
+                pieces = [pick(window, order[done : done + _STRIDE])]
                 yield from bundles_of(pieces, done, place_after, origin, epoch)
                 upcoming.add(_STRIDE)
-            del pick
+            del window
         replay.end()
 
     def key(self) -> tuple[Any, ...]:
