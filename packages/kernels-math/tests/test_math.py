@@ -1,5 +1,6 @@
 import itertools
 import pickle
+from typing import Annotated
 
 import array_api_strict
 import numpy as np
@@ -153,6 +154,26 @@ def test_a_large_product_of_integers_is_exact(dtype, top):
 def test_sigmoid_at_its_extremes(dtype):
     found = ops.Sigmoid(np.array([-np.inf, -1e4, -8, 0, 1e4, np.inf, np.nan], dtype))
     np.testing.assert_allclose(found, [0, 0, 3.3535e-4, 0.5, 1, 1, np.nan], rtol=2e-3)
+
+
+@pytest.mark.usefixtures("_strict")
+def test_a_graph_follows_a_value_that_leaves_the_host():
+    @opdock.op("Move", effect="pure")
+    def move(x: Annotated[opdock.Tensor, "T"]) -> Annotated[opdock.Tensor, "T"]:
+        return devices.copy_to(x, "STRICT:1")
+
+    def function(x, y):
+        moved = move(x)
+        with opdock.device("CPU"):
+            back = ops.Exp(moved)
+        return ops.Exp(moved * y), back
+
+    graph = shapeless(function, 2)
+    for _ in range(2):
+        assert [devices.device_of(y).device_type for y in graph(A, ROW)] == ["STRICT", "CPU"]
+    with pytest.raises(InvalidArgumentError) as caught:
+        graph(A, A.T)
+    assert str(caught.value).count("Mul of") == 1
 
 
 @pytest.mark.usefixtures("_strict")

@@ -7,7 +7,7 @@ from weakref import ref
 
 import numpy as np
 
-from opdock import Runtime, Tensor, current_runtime, dtypes
+from opdock import DeviceSpec, Runtime, Tensor, current_runtime, dtypes
 from opdock.devices import HOST, constraint, parse_name
 from opdock.errors import InvalidArgumentError
 from opdock.modes import EAGER, Prepared, current_mode, prepare
@@ -129,8 +129,12 @@ def _are_numpy(tensors: Iterable[Tensor]) -> bool:
 
 
 def _is_checked(node: Node) -> bool:
-    """Whether tracing made every check that a call would, and the host will do."""
-    return parse_name(node.device).matches(HOST.parsed_name) and all(
+    """Whether tracing made every check that a call would, and its device constrains nothing."""
+    is_free = not node.device or (
+        parse_name(node.device).matches(HOST.parsed_name)
+        and not current_runtime().registry(DeviceSpec).candidates
+    )
+    return is_free and all(
         x.dtype and (x.shape == () or not arg.is_scalar)
         for arg, symbols in zip(node.op.definition.inputs, node.inputs, strict=True)
         for x in leaves(symbols)

@@ -1,5 +1,6 @@
 """Selects an op's device and kernel, and runs it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from opdock import devices
@@ -80,17 +81,33 @@ def execute(op: Kernel, inputs: list[Any], attrs: dict[str, Any]) -> Any:
 
 
 def prepare(op: Kernel, specs: list[Any], attrs: dict[str, Any]) -> Prepared | None:
-    """What `execute` would run in this runtime, with no device constraint, on NumPy's tensors.
+    """What `execute` does in this runtime with no device constraint, or None if the host cannot.
 
-    `specs` has a `TensorSpec` for each, which they must meet. The result is None where the runtime
-    has other devices than the host, or where `execute` has an error to raise.
+    `specs` has a `TensorSpec` for each tensor, which is NumPy's unless a plugin's device holds it.
     """
     kernels = _kernels_of(op)
     try:
-        kernel = kernels["CPU", attrs.get(kernels.type_attr)] if kernels.host_only else None
-    except OpError:
+        kernel = kernels["CPU", attrs.get(kernels.type_attr)]
+    except OpError:  # `execute` raises it.
         return None
-    return Prepared(kernel, attrs, specs) if kernel else None
+    if kernel is None:
+        return None
+    return (
+        Prepared(kernel, attrs, specs) if kernels.host_only else _Placing(op, kernel, attrs, specs)
+    )
+
+
+class _Placing(Prepared):
+    """Leaves to `execute` the calls whose inputs are on another device."""
+
+    def __init__(self, op: Kernel, kernel: Kernel, attrs: dict[str, Any], specs: list[Any]) -> None:
+        super().__init__(kernel, attrs, specs)
+        on_host = self.function
+        self.function = lambda *xs: on_host(*xs) if _home(xs) is HOST else execute(op, [*xs], attrs)
+
+    def explain(self, error: Exception, inputs: Sequence[Any]) -> None:
+        if _home(inputs) is HOST:
+            super().explain(error, inputs)
 
 
 def choose_device(op: Kernel, inputs: list[Any], attrs: dict[str, Any]) -> Device:
@@ -108,7 +125,7 @@ def choose_device(op: Kernel, inputs: list[Any], attrs: dict[str, Any]) -> Devic
     raise kernels.miss(allowed, dtype)
 
 
-def _home(inputs: list[Any]) -> Device:
+def _home(inputs: Sequence[Any]) -> Device:
     """The device of the first input that is not on the host."""
     for value in inputs:
         device = _home(value) if type(value) is list else devices.device_of(value)
