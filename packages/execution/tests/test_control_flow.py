@@ -103,6 +103,13 @@ def test_a_loop_of_graphs_checks_each_turn_that_could_fail():
         graph(X)
 
 
+def test_a_loop_keeps_a_dtype_that_was_not_declared():
+    same = opdock.op("Same")(lambda x: x)
+    loop = {"cond": lambda y: ops.Sum(y, 0) < 2, "body": lambda y: np.full(2, 9, "float32")}
+    with pytest.raises(InvalidArgumentError, match="must return"):
+        ex.trace(lambda x: ops.While([same(x)], **loop), X)(-X)
+
+
 def test_a_loop_hands_out_no_constant_of_its_body():
     loop = {"cond": ex.trace(lambda y: ops.Sum(y, 0) < 2, X), "body": ex.trace(lambda y: X, X)}
     ops.While([-X], **loop)[0][:] = 9
