@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from opdock_io._examples.parsing.decoder import Decoder, batch_slices
 from opdock_io._examples.parsing.keys import OUTLASTS, KeyTable
 from opdock_io._examples.parsing.locate import VALUE, locate
 from opdock_io._native.records import Records
-from opdock_io._rows import Rows, dicts
+from opdock_io._rows import Rows
 from opdock_io.columns import Sparse
 from opdock_io.features import (
     KINDS,
@@ -143,3 +144,11 @@ def _rows(feature: Feature, column: Any) -> Iterable[Any]:
         )
     rows: Iterable[Any] = column
     return rows
+
+
+def dicts(
+    names: Iterable[str], columns: list[Iterable[Any]], count: int
+) -> Iterable[dict[str, Any]]:
+    """The `count` rows of `columns`, each as a dict. No Python frame runs per row."""
+    rows = zip(*columns, strict=False) if columns else repeat((), count)
+    return map(dict, map(zip, repeat(tuple(names)), rows))

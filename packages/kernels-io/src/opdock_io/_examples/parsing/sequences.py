@@ -11,7 +11,7 @@ from opdock.errors import InvalidArgumentError
 from opdock_io._examples.parsing.absence import missing_error
 from opdock_io._examples.parsing.decode import Column, Plan
 from opdock_io._examples.parsing.decoder import Decoder, batch_slices
-from opdock_io._examples.parsing.examples import MOST_CELLS, ExampleDecoder, Spec, split
+from opdock_io._examples.parsing.examples import MOST_CELLS, ExampleDecoder, Spec, dicts, split
 from opdock_io._examples.parsing.keys import KeyTable
 from opdock_io._examples.parsing.locate import (
     FEATURE_LISTS,
@@ -34,7 +34,6 @@ from opdock_io._examples.parsing.wire import (
 )
 from opdock_io._native.jit import INT, INTS, TABLE, Ints, compiled, memory_at
 from opdock_io._native.records import Records, extent_of
-from opdock_io._rows import dicts
 from opdock_io.columns import Ragged
 from opdock_io.features import (
     KINDS,
