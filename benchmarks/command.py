@@ -1,6 +1,7 @@
-"""The opdock command and to_arrow, against the libraries that they are built on.
+"""The opdock command and to_arrow.
 
-A conversion is set against the fastest of the calls that do half of its work: reading or writing.
+A conversion is set against a script that does the same with tf.data or tf.train.Example, and with
+the fastest library for the table's format. The rest is set against the calls that it is built on.
 Both sides run in this process, so that neither pays for Python's start. Only --help is timed as a
 process, against its limit.
 """
@@ -11,15 +12,20 @@ import os
 import subprocess
 import sys
 import time
-from collections import deque
 from functools import partial
 from io import StringIO
 
+import msgspec
 import numpy as np
+import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
+import tensorflow as tf
 
 import opdock_io as io
 from benchmarks.harness import compare
+from benchmarks.tf_data import drain, fastest_buffer, set_ups, tf_features
+from benchmarks.writing import clearing, in_place_example, write_records
 from opdock_cli.main import run as run_command
 from opdock_io._tables.parquet_writing import options_for
 
@@ -33,21 +39,18 @@ def command(*arguments):
     return json.loads(output.getvalue())
 
 
-def drain(items):
-    deque(items, maxlen=0)
-
-
 def workloads():
+    """With the formats in which the peers can hold each."""
     random = np.random.default_rng(0)
-    rows = 200_000
+    rows = 100_000
     scalars = {f"int_{i}": random.integers(0, 10 ** (i % 6 + 1), rows) for i in range(20)}
     scalars |= {f"float_{i}": random.random(rows, np.float32) for i in range(20)}
-    yield "40 scalars", scalars, 4096
-    lengths = random.integers(64, 1024, 30_000)
+    yield "40 scalars", scalars, 4096, ("Parquet", "JSON Lines", "CSV")
+    lengths = random.integers(64, 1024, 15_000)
     tokens = io.Ragged.from_lengths(random.integers(0, 50_000, lengths.sum()), lengths)
-    yield "token ids", {"tokens": tokens, "label": lengths % 2}, 1024
+    yield "token ids", {"tokens": tokens, "label": lengths % 2}, 1024, ("Parquet", "JSON Lines")
     images = [random.bytes(110_000) for _ in range(600)]
-    yield "110 KB blobs", {"image": images, "label": np.arange(600)}, 16
+    yield "110 KB blobs", {"image": images, "label": np.arange(600)}, 16, ("Parquet",)
 
 
 def reading(name, path, rows, batch_size):
@@ -62,26 +65,93 @@ def reading(name, path, rows, batch_size):
         yield compare(f"{verb}, {name}", ours, peers, count=rows, unit="records", target=TARGET)
 
 
-def converting(name, path, columns, rows, batch_size):
-    parquet, back, scratch = (path.with_suffix(end) for end in (".parquet", ".tfrec", ".scratch"))
-    there = partial(command, "convert", "--force", path, parquet)
-    and_back = partial(command, "convert", "--force", parquet, back)
-    there(), and_back()
-    assert back.read_bytes() == path.read_bytes()
-    table = pq.read_table(parquet)
-    spec, options = io.infer_features(path), options_for(table, "snappy")
+def as_arrow(column):
+    if isinstance(column, tf.RaggedTensor):
+        return pa.ListArray.from_arrays(column.row_splits.numpy(), column.values.numpy())
+    return pa.array(column.numpy())
+
+
+def tables_from(batches, rows):
+    """Tables of at least so many rows, while tf.data parses later ones."""
+    group = []
+    for batch in batches:
+        group.append(pa.record_batch({name: as_arrow(column) for name, column in batch.items()}))
+        if sum(map(len, group)) >= rows:
+            yield pa.Table.from_batches(group)
+            group = []
+    if group:
+        yield pa.Table.from_batches(group)
+
+
+def write_parquet(batches, path, like):
+    """With the schema, the options and the row groups of opdock's file."""
+    schema, options, rows = like
+    with pq.ParquetWriter(path, schema, **options) as writer:
+        for table in tables_from(batches, rows):
+            writer.write_table(table)
+
+
+def write_text(batches, path, rows):
+    with path.open("wb") as file:
+        for number, frame in enumerate(map(pl.from_arrow, tables_from(batches, rows))):
+            if path.suffix == ".csv":
+                frame.write_csv(file, include_header=not number)
+            else:
+                frame.write_ndjson(file)
+
+
+def rows_in(path):
+    """The quickest ways to the rows of a table, as dicts of Python's values."""
+
+    def with_pyarrow():
+        for batch in pq.ParquetFile(path).iter_batches(256):
+            yield from batch.to_pylist()
+
+    def with_polars():
+        read = {".parquet": pl.read_parquet, ".csv": pl.read_csv, ".jsonl": pl.read_ndjson}
+        return read[path.suffix](path).iter_rows(named=True)
+
+    def with_msgspec():
+        with path.open("rb") as file:
+            yield from map(msgspec.json.Decoder().decode, file)
+
+    others = {".parquet": {"pyarrow": with_pyarrow}, ".jsonl": {"msgspec": with_msgspec}}
+    return {"Polars": with_polars} | others.get(path.suffix, {})
+
+
+def write_examples(rows, path):
+    serialized = (in_place_example(row).SerializeToString() for row in rows())
+    write_records(tf.io.TFRecordWriter, path, serialized, "")
+
+
+def converting(name, path, rows, batch_size, form):
+    extension = {"Parquet": ".parquet", "JSON Lines": ".jsonl", "CSV": ".csv"}[form]
+    table, ours, theirs = (path.with_name(stem + extension) for stem in ("table", "ours", "theirs"))
+    command("convert", "--force", path, table)
+    spec = tf_features(io.infer_features(path))
+    parse = partial(tf.io.parse_example, features=spec)
+    (batches,) = set_ups([str(path)], fastest_buffer([str(path)]), batch_size, parse).values()
+    if form == "Parquet":
+        first = pq.ParquetFile(table).read_row_group(0)
+        like = first.schema, options_for(first, "snappy"), len(first)
+        peers = {"tf.data, pyarrow": partial(write_parquet, batches, theirs, like)}
+    else:
+        peers = {"tf.data, Polars": partial(write_text, batches, theirs, batch_size)}
+    next(iter(peers.values()))()
+    assert list(rows_in(theirs)["Polars"]()) == list(rows_in(table)["Polars"]())
+    timed = partial(compare, count=rows, unit="records", target=2)
+    job = partial(command, "convert", path, ours)
+    yield timed(f"to {form}, {name}", job, peers, prepare=clearing(ours, theirs))
+
+    ours, theirs = ours.with_suffix(".tfrecord"), theirs.with_suffix(".tfrecord")
+    clearing(ours)()
+    (job := partial(command, "convert", table, ours))()
+    assert ours.read_bytes() == path.read_bytes()
     peers = {
-        "read_examples": lambda: drain(io.read_examples(path, spec, batch_size=batch_size)),
-        "pyarrow write_table": partial(pq.write_table, table, scratch, **options),
+        f"{library}, tf.train.Example": partial(write_examples, read, theirs)
+        for library, read in rows_in(table).items()
     }
-    yield compare(f"to Parquet, {name}", there, peers, count=rows, unit="records", target=TARGET)
-    peers = {
-        "write_examples": lambda: io.write_examples(scratch, columns),
-        "pyarrow read_table": lambda: pq.read_table(parquet),
-    }
-    yield compare(
-        f"from Parquet, {name}", and_back, peers, count=rows, unit="records", target=TARGET
-    )
+    yield timed(f"from {form}, {name}", job, peers, prepare=clearing(ours, theirs))
 
 
 def to_arrow(name, path, rows, batch_size):
@@ -105,10 +175,11 @@ def start_up():
 
 def run(folder):
     yield start_up()
-    for name, columns, batch_size in workloads():
+    for name, columns, batch_size, forms in workloads():
         path, rows = folder / "data.tfrecord", len(next(iter(columns.values())))
         io.write_examples(path, columns)
         yield from reading(name, path, rows, batch_size)
         if name == "40 scalars":
             yield to_arrow(name, path, rows, batch_size)
-        yield from converting(name, path, columns, rows, batch_size)
+        for form in forms:
+            yield from converting(name, path, rows, batch_size, form)

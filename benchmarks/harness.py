@@ -47,16 +47,18 @@ def compare(
     unit: str = "calls",
     target: float | None = None,
     min_rounds: int = 3,
+    prepare: Job = lambda: None,
 ) -> Result:
     """Times jobs that each do `count` units of work, in turns, and keeps each one's median time.
 
     The result sets opdock against the fastest of `peers`. `target` is the ratio aimed at.
+    `prepare` runs before each job, and is not timed.
     """
     jobs = [ours, *peers.values()]
     rounds: list[list[float]] = []
     deadline = time.perf_counter() + MIN_SECONDS
     while len(rounds) < min_rounds or time.perf_counter() < deadline:
-        rounds.append([_seconds(job) for job in jobs])
+        rounds.append([_seconds(job, prepare) for job in jobs])
     our_times, *peer_times = zip(*rounds, strict=True)
     times, peer = min(zip(peer_times, peers, strict=True), key=lambda pair: median(pair[0]))
     ratios = sorted(theirs / own for own, theirs in zip(our_times, times, strict=True))
@@ -65,7 +67,8 @@ def compare(
     return Result(workload, unit, *rates, target, (ratios[spread], ratios[-1 - spread]))
 
 
-def _seconds(job: Job) -> float:
+def _seconds(job: Job, prepare: Job) -> float:
+    prepare()
     start = time.perf_counter()
     job()
     return time.perf_counter() - start

@@ -51,14 +51,13 @@ def rows_of(columns):
     return [dict(zip(columns, values, strict=True)) for values in zip(*lists, strict=True)]
 
 
-def fresh(path):
-    """Frees the last round's file, so that each side writes a new one."""
-    path.unlink(missing_ok=True)
-    return str(path)
+def clearing(*paths):
+    """Deletes the last round's files, so that each side writes a new one."""
+    return lambda: [path.unlink(missing_ok=True) for path in paths]
 
 
 def write_records(writer_type, path, records, compression):
-    with writer_type(fresh(path), compression) as writer:
+    with writer_type(str(path), compression) as writer:
         for record in records:
             writer.write(record)
 
@@ -78,11 +77,18 @@ def as_small(folder, data, compression):
     return compression
 
 
+def against(folder, workload, ours, peers, count, target=2):
+    prepare = clearing(folder / "ours", folder / "theirs")
+    return compare(
+        workload, ours, peers, count=count, unit="records", target=target, prepare=prepare
+    )
+
+
 def examples(folder, name, columns, targets=(2, 2), compression=""):
     rows = rows_of(columns)
 
     def ours(data):
-        io.write_examples(fresh(folder / "ours"), data, compression=compression)
+        io.write_examples(folder / "ours", data, compression=compression)
 
     def theirs(data):
         dicts = rows_of(data) if data is columns else data
@@ -98,7 +104,7 @@ def examples(folder, name, columns, targets=(2, 2), compression=""):
     for form, data, target in zip(("columns", "dicts"), (columns, rows), targets, strict=True):
         workload = f"write_examples from {form}: {name}"
         job, peers = partial(ours, data), {PEER: partial(theirs, data)}
-        yield compare(workload, job, peers, count=len(rows), unit="records", target=target)
+        yield against(folder, workload, job, peers, len(rows), target)
 
 
 def encoding(name, rows):
@@ -121,7 +127,7 @@ def records(folder, name, data, compression=""):
     theirs = partial(write_records, tf.io.TFRecordWriter, folder / "theirs", data, options)
     assert read_back(folder / "ours", compression) == data
     workload, peers = f"RecordWriter.write: {name}", {"TFRecordWriter": theirs}
-    return compare(workload, ours, peers, count=len(data), unit="records", target=2)
+    return against(folder, workload, ours, peers, len(data))
 
 
 def run(folder):
