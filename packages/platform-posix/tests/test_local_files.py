@@ -130,6 +130,40 @@ def test_a_copy_of_a_private_file_is_private(files):
     assert os.stat("copy").st_mode & 0o777 == 0o600
 
 
+@linux_only
+@pytest.mark.parametrize("call", ["sendfile", "link"])
+def test_a_copy_goes_on_where_the_kernel_gives_up(files, call, monkeypatch):
+    def refuse(*arguments, real=os.sendfile, **options):
+        if call == "sendfile" and arguments[2] == 0:
+            return real(*arguments[:3], 2)
+        raise OSError(errno.EINVAL, "Not on this file system")
+
+    write(files, "source", b"data")
+    monkeypatch.setattr(os, call, refuse)
+    files.copy("source", "copy")
+    assert (sorted(os.listdir()), files.read_all("copy")) == (["copy", "source"], b"data")
+
+
+@linux_only
+def test_a_copy_replaces_nothing_that_appears_meanwhile(files, monkeypatch):
+    def send_and_lose_the_race(*arguments, real=os.sendfile):
+        write(files, "copy", b"theirs")
+        return real(*arguments)
+
+    write(files, "source", b"data")
+    monkeypatch.setattr(os, "sendfile", send_and_lose_the_race)
+    with pytest.raises(errors.AlreadyExistsError):
+        files.copy("source", "copy", overwrite=False)
+    assert (sorted(os.listdir()), files.read_all("copy")) == (["copy", "source"], b"theirs")
+
+
+def test_a_copy_goes_through_a_link_to_nothing_yet(files):
+    write(files, "source", b"data")
+    os.symlink("real", "link")
+    files.copy("source", "link")
+    assert (os.path.islink("link"), files.read_all("real")) == (True, b"data")
+
+
 @pytest.mark.parametrize("link", [os.link, os.symlink])
 def test_a_copy_onto_a_link_to_itself_loses_nothing(files, link):
     write(files, "a", b"data")
@@ -200,9 +234,24 @@ def test_delete_tree_follows_no_link(files):
     assert (os.listdir(), os.listdir("kept")) == (["kept"], ["inside"])
 
 
+def test_delete_tree_stops_at_a_link_that_is_swapped_in(files, monkeypatch):
+    def swap_and_open(name, *arguments, real=os.open, **options):
+        if name == "sub":
+            os.rmdir("tree/deep/sub")
+            os.symlink("../../kept", "tree/deep/sub")
+        return real(name, *arguments, **options)
+
+    files.make_dirs("tree/deep/sub")
+    files.make_dirs("kept/inside")
+    monkeypatch.setattr(os, "open", swap_and_open)
+    with pytest.raises(errors.OpError, match="Cannot delete sub in tree/deep"):
+        files.delete_tree("tree")
+    assert os.listdir("kept") == ["inside"]
+
+
 @pytest.mark.parametrize("kind", ["file", "folder", "file with no hard links"])
 def test_rename_where_the_kernel_cannot_refuse_to_replace(files, kind, monkeypatch):
-    from opdock_posix.rename import rename_by_claim
+    from opdock_posix.libc import rename_by_claim
 
     def refuse(*args, **options):
         raise OSError(errno.EPERM, "No hard links")

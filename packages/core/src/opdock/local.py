@@ -42,6 +42,7 @@ T = TypeVar("T")
 #: What a system call raises: the last two for a NUL in a path, or an offset past 64 bits.
 FAILURES = (OSError, ValueError, OverflowError)
 _PIPE_HEAD_BYTES = 1 << 16
+_new_tuple = tuple.__new__
 
 
 def failure(error: Exception, path: str) -> OpError:
@@ -72,6 +73,18 @@ class _Descriptor:
 
 class LocalFile(_Descriptor, UpdatableFile):
     """A platform supplies `read_into` and `write_at`, which must not use the file's position."""
+
+    #: What `fstat` gave when it was opened to read.
+    status: os.stat_result | None = None
+    _statistics: FileStatistics | None = None
+
+    @property
+    def statistics(self) -> FileStatistics | None:
+        return self._statistics or (self.status and _statistics(self.status))
+
+    @statistics.setter
+    def statistics(self, statistics: FileStatistics | None) -> None:
+        self._statistics = statistics
 
     def size(self) -> int:
         try:
@@ -140,6 +153,8 @@ class LocalFileSystem(FileSystem):
     """A platform supplies `file_type` and the abstract methods."""
 
     file_type: type[LocalFile]
+    #: The hidden file of an atomic write that replaces another, and so will be synced.
+    replacement_type = LocalWriter
 
     @abstractmethod
     def native(self, path: str) -> str:
@@ -163,12 +178,13 @@ class LocalFileSystem(FileSystem):
     def reader_of(self, descriptor: int, path: str) -> RandomAccessFile:
         """Takes over a descriptor that is open for reading."""
         file = self.file_type(descriptor, path)
-        found = os.fstat(descriptor)
-        mode, file.statistics = found.st_mode, _statistics(found)
+        file.status = status = os.fstat(descriptor)
+        if stat.S_ISREG(mode := status.st_mode) or stat.S_ISBLK(mode):
+            return file
         if stat.S_ISDIR(mode):
             file.close()
             raise failure(os_error(errno.EISDIR), path)
-        return file if stat.S_ISREG(mode) or stat.S_ISBLK(mode) else _Pipe(file)
+        return _Pipe(file)
 
     def open_update(self, path: str) -> UpdatableFile:
         return self.file_type(self._open(path, os.O_RDWR), path)
@@ -184,9 +200,11 @@ class LocalFileSystem(FileSystem):
     def open_atomic(self, path: str, *, overwrite: bool = True, mode: int = 0o666) -> WritableFile:
         """`mode` is for a new file. One that replaces another takes over its permissions."""
         try:
-            target, old = self.native(path), None
-            with suppress(FileNotFoundError):
+            target = self.native(path)
+            try:
                 old = os.stat(target)
+            except FileNotFoundError:
+                old = None
             if old and not overwrite:
                 raise taken(path)
             if (old and not stat.S_ISREG(old.st_mode)) or not os.path.basename(target):
@@ -197,7 +215,7 @@ class LocalFileSystem(FileSystem):
             staging = staging_path(target)
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
             descriptor = self.open_descriptor(self.native(staging), flags, 0o600 if old else mode)
-            staged = LocalWriter(descriptor, path)
+            staged = (self.replacement_type if old else LocalWriter)(descriptor, path)
             if old:
                 self.inherit_permissions(descriptor, old)
         except FAILURES as error:
@@ -328,7 +346,7 @@ def _statistics(found: os.stat_result) -> FileStatistics:
     size, modified, inode = found.st_size, found.st_mtime_ns, found.st_ino
     version = found.st_dev, inode, found.st_ctime_ns, modified, size
     fields = size, modified, stat.S_ISDIR(found.st_mode), version, inode or None
-    return tuple.__new__(FileStatistics, fields)  # A third of the cost of its own constructor.
+    return _new_tuple(FileStatistics, fields)  # A third of the cost of its own constructor.
 
 
 def _absent(error: OpError) -> OpError:

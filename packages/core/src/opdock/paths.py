@@ -24,6 +24,8 @@ def absolute(path: str) -> str:
 
     A URI may hold a relative path, so its file system is asked.
     """
+    if path[:1] == "/" == os.sep:
+        return path
     if not scheme_of(path):
         return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
     try:

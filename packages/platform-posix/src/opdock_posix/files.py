@@ -6,7 +6,7 @@ import sys
 from contextlib import AbstractContextManager, suppress
 
 from opdock import RandomAccessFile, WritableFile
-from opdock.errors import InvalidArgumentError
+from opdock.errors import InvalidArgumentError, OpError
 from opdock.local import (
     FAILURES,
     AtomicFile,
@@ -17,14 +17,26 @@ from opdock.local import (
     failure,
     hidden_path,
 )
+from opdock_posix.libc import rename_exclusive, start_writing_back
 
 # Linux moves under 2 GiB in one call, and macOS refuses to try more.
 _CALL_BYTES = 1 << 30
 _SMALL_BYTES = 1 << 20
-_OWN_DESCRIPTOR = re.compile(r"/dev/std(?P<name>out|err)|/(dev|proc/self)/fd/(?P<number>[0-9]+)")
+_WRITE_BACK_BYTES = 8 << 20
+_FOLDER_AND_NO_LINK = sum(getattr(os, flag, 0) for flag in ("O_DIRECTORY", "O_NOFOLLOW"))
+_own_descriptor = re.compile(
+    r"/dev/std(?P<name>out|err)|/(dev|proc/self)/fd/(?P<number>[0-9]+)"
+).fullmatch
 
 
 class PosixFile(LocalFile):
+    def size(self) -> int:
+        """A seek costs a quarter of `fstat`, and nothing here goes by the position."""
+        try:
+            return os.lseek(self.descriptor, 0, os.SEEK_END)
+        except OSError:  # Most files in /proc refuse.
+            return super().size()
+
     def read_into(self, offset: int, buffer: memoryview) -> int:
         try:
             return os.preadv(self.descriptor, [as_bytes(buffer)[:_CALL_BYTES]], offset)
@@ -56,8 +68,22 @@ class PosixFile(LocalFile):
                 os.posix_fadvise(self.descriptor, offset, length, os.POSIX_FADV_WILLNEED)
 
 
+class _Replacement(LocalWriter):
+    """Keeps the disk busy as it goes, so that the sync at its end has little to wait for."""
+
+    _waiting_bytes = 0
+
+    def write(self, data: bytes | memoryview) -> None:
+        super().write(data)
+        self._waiting_bytes += memoryview(data).nbytes
+        if self._waiting_bytes >= _WRITE_BACK_BYTES:
+            start_writing_back(self.descriptor)
+            self._waiting_bytes = 0
+
+
 class PosixFileSystem(LocalFileSystem):
     file_type = PosixFile
+    replacement_type = _Replacement
 
     def native(self, path: str) -> str:
         if "://" not in path or path[:7].lower() != "file://":
@@ -87,18 +113,16 @@ class PosixFileSystem(LocalFileSystem):
         if overwrite:
             os.replace(source, target)
         else:
-            from opdock_posix.rename import rename_exclusive  # It loads ctypes.
-
             rename_exclusive(source, target)
 
     def open_descriptor(self, native: str, flags: int, mode: int = 0o666) -> int:
         # Behind /dev/stdout may be a file that the shell opened: never empty or replace that.
-        if flags & os.O_WRONLY and (own := _OWN_DESCRIPTOR.fullmatch(native)):
+        if flags & os.O_WRONLY and (own := _own_descriptor(native)):
             return os.dup(int(own["number"] or {"out": 1, "err": 2}[own["name"]]))
         return os.open(native, flags, mode)
 
     def open_atomic(self, path: str, *, overwrite: bool = True, mode: int = 0o666) -> WritableFile:
-        if _OWN_DESCRIPTOR.fullmatch(self.native(path)):
+        if _own_descriptor(self.native(path)):
             return self.open_write(path)
         return super().open_atomic(path, overwrite=overwrite, mode=mode)
 
@@ -123,24 +147,69 @@ class PosixFileSystem(LocalFileSystem):
 
     def copy(self, source: str, target: str, *, overwrite: bool = True) -> None:
         """A new copy has the permissions of its source."""
-        if overwrite and self.same_file(source, target):
+        is_new = not self.exists(target)
+        if overwrite and not is_new and self.same_file(source, target):
             return
         with self.open_read(source) as old:
-            mode = os.fstat(old.descriptor).st_mode & 0o777 if isinstance(old, LocalFile) else 0o666
-            with self.open_atomic(target, overwrite=overwrite, mode=mode) as new:
-                _pour(old, new)
+            status = old.status if isinstance(old, LocalFile) else None
+            mode = status.st_mode & 0o777 if status else 0o666
+            if not (is_new and _copy_namelessly(old, self.native(target), mode)):
+                with self.open_atomic(target, overwrite=overwrite, mode=mode) as new:
+                    _pour(old, new)
 
     def delete_tree(self, path: str) -> None:
-        import shutil
-
-        if self.is_link(path):
-            return self.delete_file(path.rstrip("/"))
-        if not self.is_dir(path):
-            return self.delete_file(path)
         try:
-            return shutil.rmtree(self.native(path))  # It is safe against a link that is swapped in.
-        except OSError as error:
-            raise failure(error, f"Cannot delete {error.filename} in {path}") from None
+            folder = os.open(
+                self.native(path).rstrip("/") or self.native(path), _FOLDER_AND_NO_LINK
+            )
+        except FAILURES as error:
+            if self.is_link(path):
+                return self.delete_file(path.rstrip("/"))
+            if not self.is_dir(path):
+                return self.delete_file(path)
+            raise failure(error, f"Cannot delete {path}") from None
+        _empty(folder, path)
+        return self.delete_dir(path)
+
+
+def _empty(folder: int, path: str) -> None:
+    """Closes `folder`. Going by descriptors is safe against a link that is swapped in."""
+    name = "."
+    try:
+        with os.scandir(folder) as entries:
+            found = [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in entries]
+        for name, is_folder in found:
+            if is_folder:
+                _empty(os.open(name, _FOLDER_AND_NO_LINK, dir_fd=folder), os.path.join(path, name))
+                os.rmdir(name, dir_fd=folder)
+            else:
+                os.unlink(name, dir_fd=folder)
+    except OpError:
+        raise
+    except OSError as error:
+        raise failure(error, f"Cannot delete {name} in {path}") from None
+    finally:
+        os.close(folder)
+
+
+def _copy_namelessly(old: RandomAccessFile, target: str, mode: int) -> bool:
+    """Through a file that has no name until it is whole, so that even a kill leaves nothing.
+
+    False if that cannot be done, for whatever reason. The usual way then works, or tells why.
+    """
+    if sys.platform == "linux" and isinstance(old, LocalFile):
+        try:
+            new = os.open(target[: target.rfind("/") + 1] or ".", os.O_WRONLY | os.O_TMPFILE, mode)
+            try:
+                _send(old.descriptor, new)
+                # Python follows this link only when given a folder, which the path then ignores.
+                os.link(f"/proc/self/fd/{new}", target, src_dir_fd=new)
+                return True
+            finally:
+                os.close(new)
+        except FAILURES:
+            pass
+    return False
 
 
 def _pour(old: RandomAccessFile, new: WritableFile) -> None:
@@ -149,8 +218,14 @@ def _pour(old: RandomAccessFile, new: WritableFile) -> None:
     staged = new.staged if isinstance(new, AtomicFile) else None
     if sys.platform == "linux" and isinstance(old, LocalFile) and isinstance(staged, LocalWriter):
         with suppress(OSError):
-            while count := os.sendfile(staged.descriptor, old.descriptor, copied, _CALL_BYTES):
-                copied += count
+            _send(old.descriptor, staged.descriptor)
             return
+        copied = os.fstat(staged.descriptor).st_size
     for piece in old.pieces(copied):
         new.write(piece)
+
+
+def _send(source: int, target: int) -> None:
+    copied = 0
+    while count := os.sendfile(target, source, copied, _CALL_BYTES):
+        copied += count

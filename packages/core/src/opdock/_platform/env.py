@@ -45,7 +45,7 @@ class Env:
 
     def file_system(self, path: str) -> FileSystem:
         """The file system that serves `path`."""
-        known, scheme = current_runtime().file_systems, scheme_of(path)
+        known, scheme = current_runtime().file_systems, scheme_of(path) if ":" in path else ""
         files: FileSystem | None = known.get(scheme)
         return known.setdefault(scheme, self._new_file_system(scheme)) if files is None else files
 

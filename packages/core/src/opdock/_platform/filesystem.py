@@ -231,16 +231,17 @@ class FileSystem(ABC):
 
     def make_dirs(self, path: str) -> None:
         """Makes a folder and its parents, unless they exist."""
-        if self.is_dir(path):
-            return
-        parent, _ = paths.split(path)
-        if parent not in ("", path) and not self.exists(parent):
-            self.make_dirs(parent)
-        try:
-            self.make_dir(path)
-        except errors.OpError:
-            if not self.is_dir(path):  # Another process may have just made it.
-                raise
+        missing = [] if self.is_dir(path) else [path]
+        while missing and (parent := paths.split(missing[-1])[0]) not in ("", missing[-1]):
+            if self.exists(parent):
+                break
+            missing.append(parent)
+        for folder in reversed(missing):
+            try:
+                self.make_dir(folder)
+            except errors.OpError:
+                if not self.is_dir(folder):  # Another process may have just made it.
+                    raise
 
     def delete_tree(self, path: str) -> None:
         """Deletes a file, or a folder with all that it holds. Links are not followed."""

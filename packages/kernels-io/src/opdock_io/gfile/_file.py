@@ -18,6 +18,7 @@ from opdock_io.gfile._functions import locate, stat
 from opdock_io.gfile._raw import RawFile
 
 _BUFFER_SIZE = 1 << 16
+_new_file = io.IOBase.__new__
 
 
 class WrongModeError(PermissionDeniedError, io.UnsupportedOperation):
@@ -36,20 +37,24 @@ class GFile(io.IOBase):
 
     name: str
     mode = "r"
+    _encoding = "utf-8"
+    _buffer_class: Any
 
     def __new__(cls, name: PathLike, mode: str = "r", encoding: str = "utf-8") -> "GFile":
-        if mode not in _CLASS_OF_MODE:
+        if (kind := _CLASS_OF_MODE.get(mode)) is None:
             raise InvalidArgumentError(f"The mode is r, w or a, with + or b or both, not {mode!r}.")
         if cls is not GFile:
             raise TypeError(f"{cls.__name__} cannot extend GFile. Wrap one instead.")
-        return io.IOBase.__new__(_CLASS_OF_MODE[mode])
+        return _new_file(kind)
 
     def __init__(self, name: PathLike, mode: str = "r", encoding: str = "utf-8") -> None:
-        codecs.lookup(encoding)  # A misspelt one must fail before the file is emptied.
-        self.mode, self._encoding = mode, encoding
+        if encoding != "utf-8":
+            codecs.lookup(encoding)  # A misspelt one must fail before the file is emptied.
+            self._encoding = encoding
+        self.mode = mode
         files, path = locate(name)
-        self._raw = RawFile(files, path, mode[0] + "+" if "+" in mode else mode[0])
-        self._wrap(self._raw)
+        self._raw = raw = RawFile(files, path, _ACCESS_OF_MODE[mode])
+        self._wrap(raw)
         if files.is_remote and self._raw.writable():
             # A text file's buffer is held, or the collector might close it, and so publish, first.
             buffer = getattr(self, "buffer", None)
@@ -98,14 +103,15 @@ class GFile(io.IOBase):
         return next(self)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._raw.has_failed = not is_normal_end(error)
+        if error is not None:
+            self._raw.has_failed = not is_normal_end(error)
         self.close()
 
     def __repr__(self) -> str:
         return f"<GFile name={redact(self.name)!r} mode={self.mode!r}>"
 
     def _wrap(self, raw: RawFile) -> None:
-        super().__init__(raw, _BUFFER_SIZE)
+        self._buffer_class.__init__(self, raw, _BUFFER_SIZE)
 
     def _before_seek(self) -> None:
         pass
@@ -126,17 +132,22 @@ class _Writing(GFile):
         super().close()
 
     def __del__(self) -> None:
-        if hasattr(self, "_raw") and (watch := self._raw.watch):
+        if not hasattr(self, "_raw"):  # It failed to open.
+            return
+        if watch := self._raw.watch:
             try:
                 with suppress(FailedPreconditionError):  # It is the parent process's.
                     self.flush()
             finally:
                 watch.settle()
-        super().__del__()
+        if not self._raw.closed:
+            super().__del__()
 
 
 class _ReadOnly(GFile):
+    _buffer_class = io.BufferedReader
     flush = io.IOBase.flush
+    __exit__ = io.IOBase.__exit__  # type: ignore[assignment]
 
     def write(self, file_content: Any) -> NoReturn:
         raise WrongModeError(f"{self.name} is not open for writing.")
@@ -150,6 +161,8 @@ class _ReadOnly(GFile):
 
 
 class _WriteOnly(_Writing):
+    _buffer_class = io.BufferedWriter
+
     def read(self, n: int | None = -1) -> NoReturn:
         raise WrongModeError(f"{self.name} is not open for reading.")
 
@@ -157,8 +170,6 @@ class _WriteOnly(_Writing):
 
 
 class _Text(GFile, io.TextIOWrapper):
-    _buffer_class: Any
-
     def write(self, file_content: Any) -> int:
         if isinstance(file_content, str):
             return io.TextIOWrapper.write(self, file_content)
@@ -180,6 +191,7 @@ class _Updating(_Writing):
     Left alone, io writes text after what it has read ahead, and `read1` overlooks pending writes.
     """
 
+    _buffer_class = io.BufferedRandom
     _is_writing = False
 
     def read(self, n: int | None = -1) -> Any:
@@ -219,15 +231,15 @@ class _BinaryUpdater(_Updating, io.BufferedRandom):
 
 
 class _TextReader(_ReadOnly, _Text):
-    _buffer_class = io.BufferedReader
+    pass
 
 
 class _TextWriter(_WriteOnly, _Text):
-    _buffer_class = io.BufferedWriter
+    pass
 
 
 class _TextUpdater(_Updating, _Text):
-    _buffer_class = io.BufferedRandom
+    pass
 
 
 _CLASS_OF_MODE: dict[str, type[GFile]] = {
@@ -242,3 +254,4 @@ _CLASS_OF_MODE: dict[str, type[GFile]] = {
     ]
     for mode in modes.split()
 }
+_ACCESS_OF_MODE = {mode: mode[0] + "+" * ("+" in mode) for mode in _CLASS_OF_MODE}

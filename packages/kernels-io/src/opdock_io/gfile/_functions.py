@@ -118,7 +118,7 @@ def rename(src: PathLike, dst: PathLike, overwrite: bool = False) -> None:
         raise errors.UnimplementedError(
             f"Cannot rename {source} to {target}, on another file system. Copy it, then remove it."
         )
-    if overwrite and _is_link_to(files, source, target):
+    if overwrite and files.is_link(source) and _leads_to(files, source, target):
         return  # The link would take the place of the only copy, and point at itself.
     try:
         files.rename(source, target, overwrite=overwrite)
@@ -167,8 +167,8 @@ def _blame_a_taken_name(files: FileSystem, path: str, overwrite: bool) -> None:
         ) from None
 
 
-def _is_link_to(files: FileSystem, link: str, path: str) -> bool:
-    return files.is_link(link) and files.same_file(link, path) and not files.is_link(path)
+def _leads_to(files: FileSystem, link: str, path: str) -> bool:
+    return files.same_file(link, path) and not files.is_link(path)
 
 
 def _both_local(first: str, second: str) -> bool:

@@ -1,9 +1,9 @@
 """A file system's open files, as the unbuffered stream that the io module builds on."""
 
 import io
-import os
 from collections.abc import Callable
 from contextlib import suppress
+from os import SEEK_END, SEEK_SET
 from typing import TYPE_CHECKING, cast
 
 from opdock import FileSystem, RandomAccessFile, UpdatableFile, WritableFile, errors, paths
@@ -11,6 +11,8 @@ from opdock.unclosed import Watch
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, WriteableBuffer
+
+_mark_closed = io.RawIOBase.close
 
 
 class RawFile(io.RawIOBase):
@@ -20,22 +22,27 @@ class RawFile(io.RawIOBase):
     that goes back into what it wrote needs `open_update`.
     """
 
-    _file: RandomAccessFile | None = None
-    _writer: WritableFile | None = None
-    #: Whether an error cut the `with` block short, so that an upload is not published.
-    has_failed = False
-    #: An upload's, which shows nothing until it is closed.
-    watch: Watch | None = None
-    #: An upload that `close` could not finish.
-    unsent: WritableFile | None = None
-    #: Makes `close` note what `reopened` needs. Files that are just read through are spared that.
-    may_be_reopened = False
-    _size_at_close: int | None = None
+    # The io module's classes keep other attributes in a way that is several times slower to reach.
+    __slots__ = (
+        *("_access", "_end", "_file", "_files", "_path", "_position", "_size_at_close", "_writer"),
+        *("has_failed", "may_be_reopened", "name", "unsent", "watch"),
+    )
 
     def __init__(self, files: FileSystem, path: str, access: str) -> None:
         self.name = self._path = path
         self._files, self._access = files, access
         self._position = self._end = 0
+        self._file: RandomAccessFile | None = None
+        self._writer: WritableFile | None = None
+        self._size_at_close: int | None = None
+        #: Whether an error cut the `with` block short, so that an upload is not published.
+        self.has_failed = False
+        #: An upload's, which shows nothing until it is closed.
+        self.watch: Watch | None = None
+        #: An upload that `close` could not finish.
+        self.unsent: WritableFile | None = None
+        #: Makes `close` note what `reopened` needs, which files that are read through are spared.
+        self.may_be_reopened = False
         if access == "r":
             self._file = files.open_read(path)
         elif access == "r+":
@@ -94,10 +101,8 @@ class RawFile(io.RawIOBase):
     def tell(self) -> int:
         return self._position
 
-    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
-        self._position = offset + (
-            self.size() if whence == os.SEEK_END else self._position * whence
-        )
+    def seek(self, offset: int, whence: int = SEEK_SET, /) -> int:
+        self._position = offset + (self.size() if whence == SEEK_END else self._position * whence)
         return self._position
 
     def readinto(self, buffer: "WriteableBuffer", /) -> int:
@@ -106,23 +111,23 @@ class RawFile(io.RawIOBase):
         return count
 
     def readall(self) -> bytes:
-        file = self._file or self._updatable()
-        if (length := file.size() - self._position) > 0:
-            contents = file.read(self._position, length)
+        file, position = self._file or self._updatable(), self._position
+        if (length := file.size() - position) > 0:
+            contents = file.read(position, length)
         else:  # The size says nothing of a pipe, or of a file in /proc.
-            contents = b"".join(file.pieces(self._position))
-        self._position += len(contents)
+            contents = b"".join(file.pieces(position))
+        self._position = position + len(contents)
         return contents
 
     def write(self, data: "ReadableBuffer", /) -> int:
         view = memoryview(data)
         if self._writer and (self._position == self._end or self._access[0] == "a"):
             self._writer.write(view)
-            self._position = self._end
+            self._position = self._end = self._end + len(view)
         else:
             self._updatable().write_at(self._position, view)
-        self._position += len(view)
-        self._end = max(self._end, self._position)
+            self._position += len(view)
+            self._end = max(self._end, self._position)
         return len(view)
 
     def truncate(self, size: int | None = None, /) -> int:
@@ -142,7 +147,7 @@ class RawFile(io.RawIOBase):
     def close(self) -> None:
         writer, file = self._writer, self._file
         self._writer = self._file = None
-        super().close()
+        _mark_closed(self)
         if self.watch:
             self.watch.cancel()
             self.watch = None

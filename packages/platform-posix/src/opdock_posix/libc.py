@@ -1,7 +1,8 @@
-"""A rename that never replaces its target, even in a race."""
+"""The system calls that `os` lacks."""
 
 import ctypes
 import errno
+import functools
 import os
 import stat
 import sys
@@ -9,14 +10,28 @@ import sys
 _AT_FDCWD = -100
 _RENAME_NOREPLACE = 1
 _RENAME_EXCL = 4
+_SYNC_FILE_RANGE_WRITE = 2
+_ENCODING = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 _UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
-_libc = ctypes.CDLL(None, use_errno=True)
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)
+
+
+def start_writing_back(descriptor: int) -> None:
+    """Waits for nothing and promises nothing. The next `fsync` reports a failure."""
+    if sys.platform == "linux" and hasattr(_libc(), "sync_file_range"):
+        everything = ctypes.c_int64(0)
+        _libc().sync_file_range(descriptor, everything, everything, _SYNC_FILE_RANGE_WRITE)
 
 
 def rename_exclusive(source: str, target: str) -> None:
-    if "\0" in source + target:
+    """Never replaces its target, even in a race."""
+    if "\0" in source or "\0" in target:
         raise ValueError("embedded null byte")
-    code = _ask_kernel(os.fsencode(source), os.fsencode(target))
+    code = _ask_kernel(source.encode(*_ENCODING), target.encode(*_ENCODING))
     if code in _UNSUPPORTED:  # NFS and many FUSE mounts.
         rename_by_claim(source, target)
     elif code:
@@ -25,10 +40,11 @@ def rename_exclusive(source: str, target: str) -> None:
 
 def _ask_kernel(source: bytes, target: bytes) -> int:
     """The errno, or 0."""
+    libc = _libc()
     if sys.platform == "darwin":
-        failed = _libc.renamex_np(source, target, _RENAME_EXCL)
-    elif hasattr(_libc, "renameat2"):
-        failed = _libc.renameat2(_AT_FDCWD, source, _AT_FDCWD, target, _RENAME_NOREPLACE)
+        failed = libc.renamex_np(source, target, _RENAME_EXCL)
+    elif hasattr(libc, "renameat2"):
+        failed = libc.renameat2(_AT_FDCWD, source, _AT_FDCWD, target, _RENAME_NOREPLACE)
     else:
         return errno.ENOSYS
     return ctypes.get_errno() if failed else 0
