@@ -1,11 +1,14 @@
 """Loading, listing and saving checkpoints, against TensorFlow's reader and its SaveV2."""
 
-import itertools
+import gc
+import math
 import mmap
 import multiprocessing
+import os
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,24 +20,29 @@ from benchmarks.harness import Job, Result, compare
 
 Tensors = dict[str, Any]
 
-_READER = "tf.train.load_checkpoint"
+_READER, _SAVER = "tf.train.load_checkpoint", "tf.raw_ops.SaveV2"
 
 
 def run(folder: Path) -> Iterator[Result]:
+    gc.freeze()  # Walking TensorFlow's own objects would take longer than to list 50,000 tensors.
     rng = np.random.default_rng(0)
     values = rng.random(100_000_000, np.float32)
     layers = {f"layer_{i}/kernel": part for i, part in enumerate(np.split(values, 100))}
     tiny = {f"block_{i // 50}/unit_{i % 50}/bias": values[i : i + 8] for i in range(50_000)}
     words = [b"%x" % number for number in rng.integers(1 << 40, size=1_000_000)]
     small = {f"layer_{i}/kernel": part for i, part in enumerate(np.split(values, 1000))}
+    mixed, mixed_label = _encoder(values), "380 MB of a Transformer, 3 KB to 94 MB each"
     yield _first_load("400 MB in 1,000 tensors", _saved(folder, small))
     yield _first_load("400 MB in 100 tensors", _saved(folder / "first", layers))
+    yield _first_load(mixed_label, _saved(folder / "first", mixed))
     model = "load_weights of a 400 MB SavedModel"
     ours, theirs = _saved_model(folder / "saved_model", layers)
     yield _in_children(f"First {model}", ours, theirs)
     yield _load("400 MB in 1,000 tensors", str(folder / "model"), small, 2.5)
+    yield _load("400 MB in 8 slices, one to a shard", _sliced(folder, values), {"v": values}, 2.5)
     for label, tensors, load_target in [
         ("400 MB in 100 tensors", layers, 2.5),
+        (mixed_label, mixed, 2.5),
         ("one 400 MB tensor", {"embedding": values}, 2.5),
         ("50,000 tiny tensors", tiny, 2),
         ("a million strings", {"vocabulary": np.array(words, object)}, 2),
@@ -45,6 +53,31 @@ def run(folder: Path) -> Iterator[Result]:
     yield compare(f"Repeated {model}", ours, {_READER: theirs}, target=2.5, min_rounds=15)
     yield _overwrite(folder, layers)
     yield from _lookups(_saved(folder, tiny), tiny)
+
+
+def _encoder(values: np.ndarray) -> Tensors:
+    """The shapes of BERT-base, with ten layers."""
+    shapes = {"words": (30_522, 768), "positions": (512, 768)}
+    kernels = dict.fromkeys("qkvo", (768, 768)) | {"up": (768, 3072), "down": (3072, 768)}
+    for layer in range(10):
+        shapes |= {f"layer_{layer}/norm/{number}": (768,) for number in range(4)}
+        for name, shape in kernels.items():
+            shapes[f"layer_{layer}/{name}/kernel"] = shape
+            shapes[f"layer_{layer}/{name}/bias"] = shape[1:]
+    return {name: values[: math.prod(shape)].reshape(shape) for name, shape in shapes.items()}
+
+
+def _sliced(folder: Path, values: np.ndarray) -> str:
+    parts = np.split(values, 8)
+    prefixes = [str(folder / "parts" / str(number)) for number in range(len(parts))]
+    for number, (prefix, part) in enumerate(zip(prefixes, parts, strict=True)):
+        spec = f"{len(values)} {number * len(part)},{len(part)}"
+        tf.raw_ops.SaveV2(
+            prefix=prefix, tensor_names=["v"], shape_and_slices=[spec], tensors=[part]
+        )
+    merged = str(folder / "sliced")
+    tf.raw_ops.MergeV2Checkpoints(checkpoint_prefixes=prefixes, destination_prefix=merged)
+    return merged
 
 
 def _load(label: str, prefix: str, tensors: Tensors, target: float) -> Result:
@@ -87,14 +120,19 @@ def _first_load(label: str, prefix: str) -> Result:
     return _in_children(f"First load of {label}", ours, peers[_READER])
 
 
-def _in_children(workload: str, *jobs: Job) -> Result:
-    """RestoreV2 cannot be among them: it needs threads, which a fork does not bring along."""
+def _in_children(workload: str, ours: Job, theirs: Job) -> Result:
+    """RestoreV2 cannot be the peer: it needs threads, which a fork does not bring along."""
     time.sleep(3)  # A virtual machine may take back the memory that was just freed.
-    rounds = np.array([[_seconds_in_a_child(job) for job in jobs] for _ in range(7)])
-    own, theirs = np.median(rounds, axis=0).tolist()
+    return _in_turns(workload, _seconds_in_a_child, ours, _READER, theirs, 2.5)
+
+
+def _in_turns(
+    workload: str, clock: Callable[[Job], float], ours: Job, peer: str, theirs: Job, target: float
+) -> Result:
+    rounds = np.array([[clock(ours), clock(theirs)] for _ in range(9)])
+    own_rate, peer_rate = (1 / np.median(rounds, axis=0)).tolist()
     ratios = rounds[:, 1] / rounds[:, 0]
-    spread = ratios.min(), ratios.max()
-    return Result(workload, "calls", 1 / own, _READER, 1 / theirs, 2.5, spread)
+    return Result(workload, "calls", own_rate, peer, peer_rate, target, (min(ratios), max(ratios)))
 
 
 def _saved_model(folder: Path, tensors: Tensors) -> tuple[Job, Job]:
@@ -127,29 +165,40 @@ def _seconds_in_a_child(load: Job) -> float:
 
 
 def _save(label: str, folder: Path, tensors: Tensors) -> Result:
-    """Each save has a new prefix. TensorFlow's inputs are converted before the clock starts."""
-    prefixes = (str(folder / "new" / str(number)) for number in itertools.count())
+    """TensorFlow's inputs are converted before the clock starts."""
+    prefix = str(folder / "new" / "model")
     constants = {name: tf.constant(value) for name, value in tensors.items()}
-    _check(_tf_load(io.save_checkpoint(next(prefixes), tensors)), tensors)
-    result = compare(
-        f"Save {label}",
-        lambda: io.save_checkpoint(next(prefixes), tensors),
-        {"tf.raw_ops.SaveV2": lambda: _tf_save(next(prefixes), constants)},
-        target=1,
+    _check(_tf_load(io.save_checkpoint(prefix, tensors)), tensors)
+
+    def afresh(save: Job) -> float:
+        shutil.rmtree(folder / "new")
+        return _seconds_on_a_settled_disk(save)
+
+    ours, theirs = (
+        partial(io.save_checkpoint, prefix, tensors),
+        partial(_tf_save, prefix, constants),
     )
+    result = _in_turns(f"Save {label}", afresh, ours, _SAVER, theirs, 1)
     shutil.rmtree(folder / "new")
     return result
 
 
 def _overwrite(folder: Path, tensors: Tensors) -> Result:
+    """Only opdock waits until the new copy is on the disk."""
     constants = {name: tf.constant(value) for name, value in tensors.items()}
-    ours, theirs = io.save_checkpoint(folder / "ours", tensors), _saved(folder, constants)
-    return compare(
-        "Overwrite 400 MB in 100 tensors",
-        lambda: io.save_checkpoint(ours, tensors, overwrite=True),
-        {"tf.raw_ops.SaveV2": lambda: _tf_save(theirs, constants)},
-        target=1,
-    )
+    ours = partial(io.save_checkpoint, folder / "ours", tensors, overwrite=True)
+    theirs = partial(_tf_save, _saved(folder, constants), constants)
+    ours()
+    workload = "Overwrite 400 MB in 100 tensors"
+    return _in_turns(workload, _seconds_on_a_settled_disk, ours, _SAVER, theirs, 1)
+
+
+def _seconds_on_a_settled_disk(save: Job) -> float:
+    """Otherwise each side would wait for what the other left unwritten."""
+    os.sync()
+    start = time.perf_counter()
+    save()
+    return time.perf_counter() - start
 
 
 def _lookups(prefix: str, tensors: Tensors) -> Iterator[Result]:

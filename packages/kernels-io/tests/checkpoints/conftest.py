@@ -46,6 +46,6 @@ def tables():
         for field in fields:
             entry.ClearField(field)
         found[key] = entry.SerializeToString() + message(**fields).SerializeToString()
-        path.write_bytes(build_table(sorted(found.items())))
+        path.write_bytes(build_table(found))
 
     return SimpleNamespace(entries=entries, edit=edit)

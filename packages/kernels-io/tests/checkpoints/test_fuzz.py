@@ -14,9 +14,11 @@ import opdock_io as io
 from opdock.errors import OpError
 from opdock_io import snappy
 from opdock_io._checkpoint import objects, slices
+from opdock_io._checkpoint.entries import ROW, UNUSUAL, EntryDecoder
+from opdock_io._checkpoint.layout import decode_layout
 from opdock_io._checkpoint.table import MAGIC, build_table
 from opdock_io._native.checksum import crc32c, mask
-from opdock_protos.checkpoint import SavedTensorSlices
+from opdock_protos.checkpoint import BundleEntryProto, SavedTensorSlices
 from opdock_protos.tensor import dtype_to_enum, shape_to_proto
 from opdock_protos.wire import varint
 from opdock_testing import MemoryFileSystem, isolated_runtime
@@ -49,7 +51,7 @@ def mutate(rng, data):
 
 def mutate_entry(rng, entries):
     key = rng.choice(list(entries))
-    return build_table(sorted({**entries, key: mutate(rng, entries[key])}.items()))
+    return build_table({**entries, key: mutate(rng, entries[key])})
 
 
 def table_of_block(block, compression, change_index=bytes):
@@ -124,6 +126,41 @@ def test_fuzz_bundle_entries(bundle):
     assert {check_bundle(mutate_entry(rng, bundle)) for _ in range(RUNS)} >= {0, 2, 3}
 
 
+def test_entries_are_decoded_as_protobuf_does_or_left_to_it():
+    rng, sound = random.Random(RUNS), []
+    for _ in range(RUNS * 4):
+        count, offset, crc = (rng.getrandbits(rng.randrange(bits)) for bits in (40, 56, 33))
+        entry = BundleEntryProto(
+            dtype=dtype_to_enum(rng.choice(["int32", "string", "variant"])),
+            shape=shape_to_proto([1] * rng.randrange(3) + [count]).SerializeToString(),
+            shard_id=rng.randrange(300),
+            offset=offset,
+            size=4 * count,
+            crc32c=crc,
+        )
+        sound.append(entry.SerializeToString())
+    given = [*sound, *(mutate(rng, entry) for entry in sound), b""]
+    decoder = EntryDecoder(shard_count=300)
+    rows = list(map(ROW.unpack, decoder.rows(given)))
+    assert all(row[-1] != UNUSUAL for row in rows[: len(sound)])
+    for encoded, (shard, offset, size, crc, number) in zip(given, rows, strict=True):
+        if number != UNUSUAL:
+            entry = BundleEntryProto.FromString(encoded)
+            assert (shard, offset, size) == (entry.shard_id, entry.offset, entry.size)
+            assert (mask(crc), len(entry.slices)) == (entry.crc32c, 0)
+            assert decoder.layouts[number] == decode_layout(entry.dtype, entry.shape)
+            assert shard < 300
+            assert size in decoder.layouts[number].sizes
+
+
+def test_an_entry_with_its_fields_in_another_order(bundle):
+    entry = BundleEntryProto.FromString(bundle[b"matrix"])
+    fields = [BundleEntryProto(**{field.name: value}) for field, value in entry.ListFields()]
+    bundle[b"matrix"] = b"".join(field.SerializeToString() for field in reversed(fields))
+    assert check_bundle(build_table(bundle)) == 3
+    assert io.list_variables("mem://a/model")[0] == ("matrix", [3, 4])
+
+
 @pytest.mark.parametrize("compression", [0, 1], ids=["plain", "snappy"])
 def test_fuzz_table_blocks(bundle, compression):
     rng = random.Random(RUNS)
@@ -169,7 +206,7 @@ def test_fuzz_v1():
     for part, values in parts.items():
         message = SavedTensorSlices(data={"data": {"float_val": values.ravel().tolist()}})
         entries[part.key(b"m")] = message.SerializeToString()
-    io.write_file("mem://a/v1", build_table(sorted(entries.items())))
+    io.write_file("mem://a/v1", build_table(entries))
     assert np.array_equal(load_what_loads("mem://a/v1")["m"], MATRIX)
     for _ in range(RUNS):
         io.write_file("mem://a/v1", mutate_entry(rng, entries))

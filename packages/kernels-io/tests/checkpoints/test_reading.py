@@ -1,8 +1,12 @@
+import gc
+import mmap
 import pickle
+import random
 import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -45,6 +49,9 @@ def test_a_read_only_mapping(prefix, assert_holds):
     assert checkpoint.has_tensor(b"bias")
     assert not any(name in checkpoint for name in ("", "zzz", 3, "\ud800"))
     assert checkpoint.get("zzz", 7) == 7
+    for name in ("", 3):
+        with pytest.raises(errors.NotFoundError, match="has no tensor"):
+            checkpoint[name]
     with pytest.raises(TypeError):
         checkpoint["bias"] = 1
 
@@ -208,6 +215,9 @@ def test_large_tensors_are_checked_in_every_piece(tmp_path):
 
 @pytest.fixture
 def allocated_bytes():
+    if sys.platform == "linux":  # There large arrays are maps, which tracemalloc does not see.
+        yield lambda: int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+        return
     tracemalloc.start()
     yield lambda: tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
@@ -221,10 +231,72 @@ def test_memory_follows_the_arrays_that_are_kept(tmp_path, allocated_bytes):
     assert max(allocated_bytes() for _ in checkpoint.values()) - before < 80 << 20
     arrays = list(checkpoint.values())
     assert allocated_bytes() - before < 1.1 * count * size
-    views = [array[1:][::-1] for array in arrays[::10]]
+    views = [array[1:][::-1] for array in arrays[::30]]
     del arrays
     assert allocated_bytes() - before < 0.25 * count * size
-    assert all((view == i * 10 % 250 + 1).all() for i, view in enumerate(views))
+    assert all((view == i * 30 % 250 + 1).all() for i, view in enumerate(views))
+
+
+def test_a_lone_array_takes_no_more_memory_than_its_size(tmp_path, allocated_bytes):
+    value = np.ones((4 << 20) + 1, np.uint8)
+    checkpoint = io.load_checkpoint(io.save_checkpoint(tmp_path / "model", {"w": value}))
+    before = allocated_bytes()
+    arrays = [checkpoint["w"] for _ in range(20)]
+    assert allocated_bytes() - before < 1.1 * len(arrays) * value.nbytes
+
+
+def test_a_finalizer_in_a_cycle_still_finds_the_values(tmp_path):
+    prefix = io.save_checkpoint(tmp_path / "model", dict.fromkeys("ab", np.ones(600_000)))
+    sums = []
+
+    class Model:
+        def __del__(self):
+            sums.extend(array.sum() for array in self.weights)
+
+    weights = list(io.load_checkpoint(prefix).values())
+    model = Model()
+    model.weights, model.itself = weights, model
+    del weights, model
+    gc.collect()
+    assert sums == [600_000] * 2
+
+
+def mixed_tensors(seed):
+    """Of every size that is read in its own way, in another order than their names'."""
+    rng, values = random.Random(seed), np.random.default_rng(seed).bytes(6 << 20)
+    tensors = {"words": np.array([b"x" * 40_000], object), "note": b"n"}
+    for name in rng.sample(range(1000), 60):
+        dtype = np.dtype(rng.choice(["u1", "u2", "i4", "i8"]))
+        count = int(2 ** rng.uniform(rng.choice([0, 13, 14]), 22.5)) // dtype.itemsize
+        tensors[str(name)] = np.frombuffer(values, dtype, count, rng.randrange(1000))
+    return tensors
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_tensors_of_mixed_sizes(files, seed, assert_holds):
+    tensors = mixed_tensors(seed)
+    checkpoint = io.load_checkpoint(io.save_checkpoint("mem://a/model", tensors))
+    assert_holds(checkpoint, tensors)
+    assert_holds(dict(checkpoint), tensors)
+    names = random.Random(seed).choices(list(tensors), k=40)
+    loaded = list(checkpoint.load(names))
+    assert [name for name, _ in loaded] == names
+    for name, array in loaded:
+        np.testing.assert_array_equal(array, tensors[name])
+        if isinstance(array, np.ndarray) and not array.dtype.hasobject:
+            assert array.flags.carray
+            array[...] = 0  # Which must change no later one.
+
+
+def test_damage_among_tensors_that_share_reads_is_pinned_on_its_own(tmp_path):
+    tensors = {f"{i:03}": np.full(5001, i, np.int32) for i in range(500)}
+    prefix, size = io.save_checkpoint(tmp_path / "model", tensors), 20_004
+    with (tmp_path / DATA).open("r+b") as file:
+        for place in (7 * size, 300 * size - 1, 4 << 20):
+            file.seek(place)
+            file.write(b"!")
+        file.truncate(498 * size + 1)
+    assert list(io.load_checkpoint(prefix).verify()) == ["007", "209", "299", "498", "499"]
 
 
 def test_arrays_outlast_the_exit_handlers(tmp_path):
@@ -251,6 +323,19 @@ def test_one_tensor_costs_the_index_once_and_its_own_bytes(files):
         io.load_variable(prefix, "dense/kernel:0")
     assert files.bytes_read == files.stat(f"{prefix}.index").length + 3 * 48
     assert not files.open_files
+
+
+@pytest.mark.parametrize("path", ["mem://a/model", "mem://a"])
+def test_finding_and_loading_ask_for_each_file_once(files, path):
+    files.is_remote = True
+    io.save_checkpoint("mem://a/model", TENSORS)
+    files.calls.clear()
+    io.find_inputs(path)
+    assert ("open_read", "mem://a/model.index") not in files.calls
+    files.calls.clear()
+    io.load_weights(path)
+    asked = [call.path for call in files.calls if call.name in ("stat", "open_read")]
+    assert len(asked) == len(set(asked))
 
 
 def test_many_small_tensors_take_few_reads(files, assert_holds):

@@ -198,6 +198,16 @@ def test_readers_that_outlive_their_modules_exit_quietly(tmp_path):
     assert ended.stderr == b""
 
 
+def test_an_exit_handler_can_save(tmp_path):
+    code = """if True:
+        import atexit, sys, threading, numpy as np, opdock_io as io
+        threading.Thread.start = None  # Python 3.12 refuses there.
+        atexit.register(io.save_checkpoint, sys.argv[1] + "/m", {"a": np.arange(3e6)})
+    """
+    subprocess.run([sys.executable, "-c", code, tmp_path], check=True)
+    assert np.array_equal(io.load_variable(tmp_path, "a"), np.arange(3e6))
+
+
 def test_overwriting_with_tensors_of_several_pieces(tmp_path, assert_holds):
     tensors = {"large": np.arange(1_300_000), "small": np.arange(3), "strided": np.eye(400).T[::2]}
     prefix = io.save_checkpoint(tmp_path / "model", version(1))
@@ -211,6 +221,27 @@ def test_a_full_disk_keeps_the_old_checkpoint(files):
         with pytest.raises(errors.ResourceExhaustedError):
             io.save_checkpoint(PREFIX, version(2), overwrite=True)
         assert whole_copy(PREFIX) == 1
+
+
+@pytest.mark.parametrize("room", [1 << 20, 9 << 20, 13 << 20])
+def test_a_write_that_fails_on_the_other_thread_is_raised(files, room):
+    files.capacity = room
+    with pytest.raises(errors.ResourceExhaustedError):
+        io.save_checkpoint(PREFIX, {"w": np.zeros(14 << 20, np.uint8)})
+    assert not files.list_dir("mem://run")
+    assert not files.open_files
+
+
+def test_strings_of_every_size_in_any_place(tmp_path, assert_holds):
+    sizes = [*[3] * 5000, *[300] * 5000, 5 << 20, 0, *[37] * 3000]
+    words = np.array([bytes([i % 256]) * size for i, size in enumerate(sizes)], object)
+    tensors = {"flat": words, "strided": words.reshape(2, -1).T, "%": np.ones(37, np.uint8)}
+    assert_holds(io.load_checkpoint(io.save_checkpoint(tmp_path / "model", tensors)), tensors)
+    words[-1] = "é"
+    assert (
+        io.load_variable(io.save_checkpoint(tmp_path / "text", {"w": words}), "w")[-1]
+        == b"\xc3\xa9"
+    )
 
 
 def test_an_existing_prefix_needs_overwrite(tmp_path):
@@ -265,6 +296,7 @@ def test_python_values(tmp_path, assert_holds):
         ({"a": None}, "'a'"),
         ({"a": np.zeros(1, "datetime64[s]")}, "'a'.*datetime64"),
         ({"a": np.array([b"x", 1], object)}, "'a'"),
+        ({"a": np.array([b"x"] * 5000 + [(1,)], object)}, "'a'"),
         (np.zeros((2, 2)), "mapping"),
         ([np.zeros(2)], "pair"),
     ],

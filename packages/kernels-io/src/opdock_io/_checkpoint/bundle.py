@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,17 @@ from google.protobuf.message import DecodeError
 
 import opdock
 from opdock.errors import DataLossError, OpError, UnimplementedError
-from opdock_io._checkpoint import batches, slices
-from opdock_io._checkpoint.data_files import DataFiles
+from opdock_io._checkpoint import slices
+from opdock_io._checkpoint.batches import BatchLoader
+from opdock_io._checkpoint.data_files import DataFiles, thread_count
+from opdock_io._checkpoint.entries import LAYOUT, ROW, UNUSUAL, EntryDecoder
 from opdock_io._checkpoint.index import Outcome, TensorIndex, assemble, attempt, whole
 from opdock_io._checkpoint.layout import Layout, TensorInfo, decode_layout
 from opdock_io._checkpoint.slices import Box, Slice
-from opdock_io._checkpoint.stored import Stored
+from opdock_io._checkpoint.stored import Stored, load
 from opdock_io._checkpoint.table import Entries, SortedTable
 from opdock_io._files.shard_names import ShardSet, parse_shard
+from opdock_io._native.checksum import unmask
 from opdock_protos.checkpoint import BundleEntryProto, BundleHeaderProto
 from opdock_protos.schema import parse
 
@@ -26,7 +29,10 @@ _OTHER_SUFFIXES = (INDEX_SUFFIX, ".meta")
 HEADER_KEY = b""
 VERSION = 1
 
-_parse_entry = BundleEntryProto.FromString
+_LARGE_PART_BYTES = 16 << 20  # It is read on several threads by itself.
+_SMALL_PART_BYTES = 256 << 10  # It takes less time to read from a disk than to hand to a thread.
+
+_unpack = ROW.unpack
 
 
 def data_path(prefix: str, shard: int = 0, count: int = 1) -> str:
@@ -60,16 +66,20 @@ class BundleIndex(TensorIndex):
             return contents[offset : offset + length]
 
         self.path = index_path(prefix)
+        self._is_remote = opdock.env().file_system(self.path).is_remote
         self._table = table = SortedTable(self.path, len(contents), read)
-        self._block = functools.cache(lambda number: table.block(number, read))
-        self._recent: Entries = {}  # Names are mostly asked for in order.
+        self._block = block = functools.cache(lambda number: table.block(number, read))
         self.shard_count = count = self._read_header().num_shards
         self._data_path = functools.cache(lambda shard: data_path(prefix, shard, count))
+        decoder = EntryDecoder(count)
+        self._layouts = decoder.layouts
+        self._rows = functools.cache(lambda number: _rows_of(block(number), decoder))
+        self._recent: Entries = {}  # Rows of one block. Names are mostly asked for in order.
 
     def _read_header(self) -> Any:
-        encoded = self._value(HEADER_KEY) or b""
-        header = attempt(parse, BundleHeaderProto, encoded)
-        if HEADER_KEY not in self or isinstance(header, OpError):
+        encoded = self._value(HEADER_KEY)
+        header = attempt(parse, BundleHeaderProto, encoded or b"")
+        if encoded is None or isinstance(header, OpError):
             raise DataLossError(f"{self.path} is a table, but not the index of a checkpoint.")
         if header.version.min_consumer > VERSION or VERSION in header.version.bad_consumers:
             raise UnimplementedError(
@@ -83,17 +93,15 @@ class BundleIndex(TensorIndex):
         return header
 
     def __contains__(self, name: bytes) -> bool:
-        return self._value(name) is not None
+        return name in self._recent or name in self._rows(self._table.find(name))
 
     def names(self) -> list[bytes]:
         return list(self._tensors)
 
     def layouts(self) -> list[Layout]:
-        try:
-            entries = map(_parse_entry, self._tensors.values())
-            return [decode_layout(entry.dtype, entry.shape) for entry in entries]
-        except (DecodeError, DataLossError) as error:
-            raise self._damaged(error) from None
+        numbers = _as_array(self._tensors.values())[:, LAYOUT].tolist()
+        pairs = zip(map(self._layouts.get, numbers), self._tensors, strict=True)
+        return [layout or self._entry(name)[1] for layout, name in pairs]
 
     def info(self, name: bytes) -> TensorInfo:
         entry, layout = self._entry(name)
@@ -102,43 +110,44 @@ class BundleIndex(TensorIndex):
         return TensorInfo(layout.dtype, layout.shape, nbytes)
 
     def read(self, name: bytes, files: DataFiles, wanted: Box | None = None) -> np.ndarray:
+        shard, offset, size, crc, number = _unpack(self._recent.get(name) or self._row(name))
+        if number != UNUSUAL and wanted is None:
+            return load(files, self._data_path(shard), offset, size, crc, self._layouts[number])
         entry, layout = self._entry(name)
         if wanted is None and not entry.slices:
-            stored = self._stored(entry, layout)
-            return stored.load(files[stored.path])
+            return load(files, *self._stored(entry, layout))
         return self._assemble(name, entry, layout, files, wanted or whole(layout.shape))
 
-    def read_each(self, names: Iterable[bytes], files: DataFiles) -> Iterator[Outcome]:
-        is_remote = opdock.env().file_system(self.path).is_remote
-        for kind, located in itertools.groupby(map(self._locate, names), type):
-            group: Iterator[Any] = located
-            if kind is Stored:
-                yield from batches.load_all(group, files, is_remote)
-            else:
-                yield from super().read_each(group, files)
+    def read_each(self, names: Sequence[bytes] | None, files: DataFiles) -> Iterator[Outcome]:
+        rows = self._tensors.values() if names is None else map(self._row, names)
+        loader = BatchLoader(self._layouts, self._data_path, files, self._is_remote)
+        outcomes = loader.load(_as_array(rows))
+        for name in self._tensors if names is None else names:
+            outcome = next(outcomes)
+            yield attempt(self.read, name, files) if outcome is None else outcome
+            del outcome  # So that it is not held while the next one loads.
 
     @functools.cached_property
     def _tensors(self) -> Entries:
-        """Every entry but the header and the parts."""
-        entries: Entries = {}
+        rows: Entries = {}
         for number in range(len(self._table)):
-            entries.update(self._block(number))
-        for key in list(itertools.takewhile(lambda key: key < b"\x01", entries)):
-            if key == HEADER_KEY or slices.is_part_key(key):
-                del entries[key]
-        return entries
+            rows.update(self._rows(number))
+        return rows
+
+    def _row(self, name: bytes) -> bytes:
+        if (row := self._recent.get(name)) is not None:
+            return row
+        self._recent = rows = self._rows(self._table.find(name))
+        return rows[name]
 
     def _value(self, key: bytes) -> bytes | None:
-        if (value := self._recent.get(key)) is not None:
-            return value
-        self._recent = block = self._block(self._table.find(key))
-        return block.get(key)
+        return self._block(self._table.find(key)).get(key)
 
     def _entry(self, key: bytes) -> tuple[Any, Layout]:
-        if (encoded := self._recent.get(key) or self._value(key)) is None:
+        if (encoded := self._value(key)) is None:
             raise self._damaged("one of its parts has no entry.")
         try:
-            entry = _parse_entry(encoded)
+            entry = BundleEntryProto.FromString(encoded)
             return entry, decode_layout(entry.dtype, entry.shape)
         except (DecodeError, DataLossError) as error:
             raise self._damaged(error) from None
@@ -147,23 +156,15 @@ class BundleIndex(TensorIndex):
         shard, offset, size = entry.shard_id, entry.offset, entry.size
         if not 0 <= shard < self.shard_count or offset < 0 or size < 0:
             raise self._damaged(f"it gives {size:,} bytes at byte {offset:,} of shard {shard}.")
-        if size != layout.nbytes and not layout.could_fill(size):
+        if size not in layout.sizes:
             raise self._damaged(
                 f"it gives {size:,} bytes for {layout.dtype} values of shape {list(layout.shape)}."
             )
-        return tuple.__new__(Stored, (self._data_path(shard), offset, size, entry.crc32c, layout))
+        return Stored(self._data_path(shard), offset, size, unmask(entry.crc32c), layout)
 
-    def _locate(self, name: bytes) -> Stored | bytes:
-        """Where a tensor is, or just its name if it is partitioned or its entry is damaged."""
+    def _slices(self, entry: Any, layout: Layout) -> tuple[Slice, ...]:
         try:
-            entry, layout = self._entry(name)
-            return name if entry.slices else self._stored(entry, layout)
-        except OpError:
-            return name
-
-    def _slices(self, entry: Any, layout: Layout) -> list[Slice]:
-        try:
-            return [slices.from_proto(layout.shape, proto) for proto in entry.slices]
+            return _slices_of(entry.SerializeToString(), layout.shape) if entry.slices else ()
         except DataLossError as error:
             raise self._damaged(error) from None
 
@@ -185,12 +186,14 @@ class BundleIndex(TensorIndex):
         fills = [
             (part, functools.partial(stored.load_into, files)) for part, stored in parts.items()
         ]
-        return assemble(layout, wanted, fills)
+        size = max((stored.size for stored in parts.values()), default=0)
+        is_parallel = size < _LARGE_PART_BYTES and (self._is_remote or size > _SMALL_PART_BYTES)
+        return assemble(layout, wanted, fills, thread_count(self._is_remote) if is_parallel else 1)
 
     def _check_parts(self, parts: Iterable[Stored], files: DataFiles) -> None:
         """Each part must have bytes of its own, which bounds the whole by the files' sizes."""
         path, end = "", 0
-        for part in sorted(parts, key=batches.position):
+        for part in sorted(parts, key=lambda part: (part.path, part.offset)):
             part.check_inside(files[part.path])
             if part.path == path and part.offset < end:
                 raise self._damaged("two of its parts share bytes.")
@@ -198,3 +201,21 @@ class BundleIndex(TensorIndex):
 
     def _damaged(self, reason: object) -> DataLossError:
         return DataLossError(f"{self.path} is damaged: {reason}")
+
+
+@functools.lru_cache(maxsize=16)
+def _slices_of(entry: bytes, shape: tuple[int, ...]) -> tuple[Slice, ...]:
+    return tuple(slices.from_proto(shape, p) for p in BundleEntryProto.FromString(entry).slices)
+
+
+def _rows_of(block: Entries, decoder: EntryDecoder) -> Entries:
+    """Of its tensors. Their names follow the header's key and those of the parts."""
+    rows = dict(zip(block, decoder.rows(block.values()), strict=True))
+    for key in itertools.takewhile(lambda key: key < b"\x01", block):
+        if key == HEADER_KEY or slices.is_part_key(key):
+            del rows[key]
+    return rows
+
+
+def _as_array(rows: Iterable[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(rows), np.int64).reshape(-1, ROW.size // 8)

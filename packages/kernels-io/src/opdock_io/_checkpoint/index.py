@@ -1,12 +1,13 @@
 """What the V1 and V2 formats have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from opdock.errors import OpError
+from opdock.parallel import map_all
 from opdock_io._checkpoint import slices
 from opdock_io._checkpoint.data_files import DataFiles
 from opdock_io._checkpoint.layout import Layout, TensorInfo, UnloadableError
@@ -38,10 +39,12 @@ class TensorIndex(ABC):
 
     @abstractmethod
     def read(self, name: bytes, files: DataFiles, wanted: Box | None = None) -> np.ndarray:
-        """A tensor, or the `wanted` part of it."""
+        """A tensor, or the `wanted` part of it. KeyError if there is none of that name."""
 
-    def read_each(self, names: Iterable[bytes], files: DataFiles) -> Iterator[Outcome]:
-        return (attempt(self.read, name, files) for name in names)
+    def read_each(self, names: Sequence[bytes] | None, files: DataFiles) -> Iterator[Outcome]:
+        """Those named, or all."""
+        chosen = self.names() if names is None else names
+        return (attempt(self.read, name, files) for name in chosen)
 
 
 def key_of(name: object) -> bytes:
@@ -78,11 +81,12 @@ def whole(shape: tuple[int, ...]) -> Box:
     return tuple(map(range, shape))
 
 
-def assemble(layout: Layout, wanted: Box, parts: Sequence[tuple[Slice, Fill]]) -> np.ndarray:
+def assemble(
+    layout: Layout, wanted: Box, parts: Sequence[tuple[Slice, Fill]], threads: int = 1
+) -> np.ndarray:
     """Puts `wanted` together from parts that are known to cover it."""
     if layout.numpy is None:
         raise UnloadableError.of(layout.dtype)
     result = np.empty(tuple(map(len, wanted)), layout.numpy)
-    for part, fill in parts:
-        slices.place(part.box, wanted, result, fill)
+    map_all(lambda part: slices.place(part[0].box, wanted, result, part[1]), parts, threads)
     return result

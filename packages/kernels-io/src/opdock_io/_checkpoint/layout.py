@@ -36,11 +36,12 @@ class Layout(NamedTuple):
     numpy: np.dtype[Any] | None
     nbytes: int | None
 
-    def could_fill(self, size: int) -> bool:
-        """Whether the values may take `size` bytes. A string takes at least one."""
-        if self.dtype == "string":
-            return size >= math.prod(self.shape)
-        return self.nbytes in (None, size)
+    @property
+    def sizes(self) -> range:
+        """How many bytes the values may take. A string takes at least one."""
+        if self.nbytes is not None:
+            return range(self.nbytes, self.nbytes + 1)
+        return range(math.prod(self.shape) if self.dtype == "string" else 0, 2**63 - 1)
 
 
 class UnloadableError(UnimplementedError):
@@ -64,7 +65,6 @@ def decode_layout(dtype_number: int, encoded_shape: bytes) -> Layout:
     return Layout(dtype, shape, numpy, nbytes)
 
 
-@functools.lru_cache(maxsize=4096)
 def encode_layout(numpy: np.dtype[Any], shape: tuple[int, ...]) -> tuple[int, bytes]:
     """The dtype number and encoded shape that `decode_layout` takes."""
     if numpy.kind == "O":

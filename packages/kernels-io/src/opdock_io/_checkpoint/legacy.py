@@ -91,7 +91,7 @@ class LegacyIndex(TensorIndex):
         # Only the values prove the shape, so they are read before the whole is allocated.
         values = {
             part: self._values(name, layout, part, files[holders[part]])
-            for part in slices.parts_within(wanted, [part for part, _ in parts], self.path)
+            for part in slices.parts_within(wanted, tuple(part for part, _ in parts), self.path)
         }
         if [part.box for part in values] == [wanted]:
             return values.popitem()[1]

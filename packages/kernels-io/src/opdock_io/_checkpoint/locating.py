@@ -4,13 +4,14 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import NamedTuple, TypeVar
 
 import opdock
 from opdock import FileStatistics, paths
 from opdock.errors import (
+    FailedPreconditionError,
     InvalidArgumentError,
     NotFoundError,
     OpError,
@@ -27,15 +28,23 @@ T = TypeVar("T")
 
 SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
 _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]|[A-Za-z][\w+.-]+://")  # On any machine.
-_refusals: ContextVar[list[PermissionDeniedError]] = ContextVar("refusals")
 
 
 class Whereabouts(NamedTuple):
-    """`statistics` are those of the index or, in V1, of the first file."""
+    """`first` tells of the index or, in V1, of the first file. It may be the index's contents."""
 
     prefix: str
-    statistics: FileStatistics
+    first: FileStatistics | bytes
     is_bundle: bool
+
+
+class _Search(NamedTuple):
+    reads_index: bool
+    #: Of guessed names. They are the cause if nothing is found.
+    refusals: list[PermissionDeniedError]
+
+
+_search: ContextVar[_Search | None] = ContextVar("search", default=None)
 
 
 def latest_checkpoint(checkpoint_dir: PathLike, latest_filename: str | None = None) -> str | None:
@@ -49,9 +58,12 @@ def latest_checkpoint(checkpoint_dir: PathLike, latest_filename: str | None = No
     return found.prefix if found else None
 
 
-def locate(path: str) -> Whereabouts:
-    """The checkpoint that a prefix, one of its files or a folder stands for."""
-    with _guessing() as refusals:
+def locate(path: str, *, reads_index: bool = False) -> Whereabouts:
+    """The checkpoint that a prefix, one of its files or a folder stands for.
+
+    `reads_index` looks for an index by reading it, which saves a request if it is wanted anyway.
+    """
+    with _guessing(reads_index) as refusals:
         try:
             return _locate(path)
         except NotFoundError:
@@ -85,6 +97,12 @@ def _locate(path: str) -> Whereabouts:
     raise _missing(path)
 
 
+def read_index(prefix: str) -> bytes:
+    path = index_path(prefix)
+    with opdock.env().file_system(path).open_read(path) as file:
+        return file.read(0, file.size())
+
+
 def saved_model_file(folder: str) -> str | None:
     return next(filter(_guess, (paths.join(folder, n) for n in SAVED_MODEL_NAMES)), None)
 
@@ -111,14 +129,12 @@ def spare_hint(prefix: str) -> str:
 
 
 @contextmanager
-def _guessing() -> Iterator[list[PermissionDeniedError]]:
-    """Gathers the refusals of guessed names, which are the cause if nothing is found."""
-    refusals: list[PermissionDeniedError] = []
-    token = _refusals.set(refusals)
+def _guessing(reads_index: bool = False) -> Iterator[list[PermissionDeniedError]]:
+    token = _search.set(search := _Search(reads_index, []))
     try:
-        yield refusals
+        yield search.refusals
     finally:
-        _refusals.reset(token)
+        _search.reset(token)
 
 
 def _guess(path: str, look: Callable[[str], T] = stat_if_present) -> T | None:  # type: ignore[assignment]
@@ -128,11 +144,19 @@ def _guess(path: str, look: Callable[[str], T] = stat_if_present) -> T | None:  
     except PermissionDeniedError as error:
         if not is_remote(path):
             raise
-        _refusals.get([]).append(error)
+        if search := _search.get():
+            search.refusals.append(error)
         return None
 
 
 def _bundle_at(prefix: str) -> Whereabouts | None:
+    if (search := _search.get()) and search.reads_index:
+        try:
+            with suppress(FailedPreconditionError):  # It is a folder, or below a file.
+                contents = _guess(prefix, read_index)
+                return None if contents is None else Whereabouts(prefix, contents, is_bundle=True)
+        except NotFoundError:
+            return None
     found = _guess(index_path(prefix))
     return Whereabouts(prefix, found, is_bundle=True) if found and not found.is_directory else None
 

@@ -47,7 +47,7 @@ class Checkpoint(Mapping[str, Tensor]):
     """
 
     def __init__(self, path: PathLike, *, cache_index: bool = False) -> None:
-        location = locate(absolute(expand_home(path)))
+        location = locate(absolute(expand_home(path)), reads_index=not cache_index)
         self.prefix = location.prefix
         self._files = DataFiles()
         try:
@@ -56,11 +56,14 @@ class Checkpoint(Mapping[str, Tensor]):
             raise reworded(error, after=spare_hint(self.prefix)) from None
 
     def get_tensor(self, name: str | bytes) -> Tensor:
-        key = self._known(name)
         try:
-            return _as_tensor(self._index.read(key, self._files))
+            array = self._index.read(key_of(name), self._files)
         except OpError as error:
             raise self._failure(name, error) from None
+        except KeyError:
+            self._known(name)
+            raise
+        return array if array.ndim else _as_tensor(array)
 
     __getitem__ = get_tensor
 
@@ -160,11 +163,11 @@ class Checkpoint(Mapping[str, Tensor]):
             return key
         text = name_of(key) or str(name)
         hint = _nearest(text, self._names)
-        raise UnknownTensorError(f"{self._index.path} has no tensor {text!r}.{hint}")
+        raise UnknownTensorError(f"{self._index.path} has no tensor {text!r}.{hint}") from None
 
     def _outcomes(self, names: Iterable[str] | None) -> tuple[list[str], Iterator[Outcome]]:
         if names is None:
-            return self._names, self._index.read_each(self._index.names(), self._files)
+            return self._names, self._index.read_each(None, self._files)
         names = [names] if isinstance(names, str) else list(names)
         return names, self._index.read_each(list(map(self._known, names)), self._files)
 
@@ -172,8 +175,8 @@ class Checkpoint(Mapping[str, Tensor]):
         names, outcomes = self._outcomes(names)
         for name in names:
             outcome = next(outcomes)
-            if not isinstance(outcome, OpError):
-                yield name, _as_tensor(outcome)
+            if isinstance(outcome, np.ndarray):
+                yield name, outcome if outcome.ndim else _as_tensor(outcome)
             elif keeps_places and isinstance(outcome, UnloadableError):
                 dtype, shape, _ = self.info(name)
                 yield name, UnloadableTensor(dtype, shape, self._failure(name, outcome).message)
@@ -218,8 +221,8 @@ def load_variable(ckpt_dir_or_file: PathLike, name: str) -> Tensor:
         return checkpoint[name[:-2] if has_suffix else name]
 
 
-def _as_tensor(array: np.ndarray) -> Tensor:
-    return array if array.ndim or not array.dtype.hasobject else array.item()
+def _as_tensor(scalar: np.ndarray) -> Tensor:
+    return scalar.item() if scalar.dtype.hasobject else scalar
 
 
 def _nearest(name: str, names: list[str]) -> str:

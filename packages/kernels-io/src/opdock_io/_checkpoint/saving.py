@@ -1,6 +1,7 @@
 """Saves a checkpoint so that a failure or a kill, at any point, leaves the old one or the new."""
 
 import itertools
+import operator
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -35,7 +36,7 @@ def save_checkpoint(
         raise InvalidArgumentError(
             f"{path} is a folder. Give a prefix for the files, as in {paths.join(path, 'model')}."
         )
-    save_bundle(path, map(_as_item, _pairs(tensors)), overwrite)
+    save_bundle(path, _items(tensors), overwrite)
     try:
         record_latest(path)
     except OpError as error:
@@ -55,11 +56,11 @@ def save_bundle(prefix: str, items: Iterable[Item], overwrite: bool) -> None:
         (_replace if has_index else _create)(files, prefix, items)
 
 
-def _pairs(tensors: Any) -> Iterable[tuple[str, Any]]:
+def _items(tensors: Any) -> Iterable[Item]:
     if isinstance(tensors, Mapping):
-        return tensors.items()
+        return map(operator.add, tensors.items(), itertools.repeat((None,)))
     if isinstance(tensors, Iterable):
-        return tensors
+        return map(_as_item, tensors)
     raise InvalidArgumentError(f"Expected a mapping from name to array, not {tensors!r:.80}.")
 
 
@@ -73,7 +74,7 @@ def _as_item(pair: object) -> Item:
 
 def _create(files: FileSystem, prefix: str, items: Iterable[Item]) -> None:
     with open_replacement(files, data_path(prefix)) as file:
-        writer = _write_data(file, items)
+        writer = BundleWriter(file, items)
     try:
         _write_index(files, prefix, writer.index())
     except OpError:
@@ -94,7 +95,7 @@ def _replace(files: FileSystem, prefix: str, items: Iterable[Item]) -> None:
     count = next(n for n in itertools.count(2) if n not in old_shards.values())
     interim = data_path(prefix, 0, count)
     with _open_like(files, interim, usual) as file:
-        writer = _write_data(file, items)
+        writer = BundleWriter(file, items)
         file.sync()
     files.sync_dir(folder)
     _write_index(files, prefix, writer.index(count))
@@ -121,12 +122,6 @@ def _open_like(files: FileSystem, path: str, model: str) -> WritableFile:
             return file
         file.abort()
     return files.open_atomic(path)
-
-
-def _write_data(file: WritableFile, items: Iterable[Item]) -> BundleWriter:
-    writer = BundleWriter(file)
-    writer.write_all(items)
-    return writer
 
 
 def _write_index(files: FileSystem, prefix: str, index: bytes) -> None:

@@ -1,5 +1,6 @@
 """Partitioned tensors: the keys of their parts, and how the parts fit together."""
 
+import functools
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -15,8 +16,10 @@ Box = tuple[range, ...]  # The same, resolved against a shape.
 
 WHOLE_AXIS = (0, -1)
 _SPEC = re.compile(rb"((?:\d{1,18} )+)((?:-|\d{1,18},\d{1,18})(?::(?:-|\d{1,18},\d{1,18}))*)")
+_ESCAPED = re.compile(b"[\x00\xff]")
 _NAME_ESCAPES = {b"\x00": b"\x00\xff", b"\xff": b"\xff\x00"}
 _NAME_END = b"\x00\x01"
+_cached = functools.lru_cache(maxsize=1024)  # A model's variables are mostly cut in a few ways.
 
 
 class Slice(NamedTuple):
@@ -30,6 +33,7 @@ class Slice(NamedTuple):
         return cls(shape, (WHOLE_AXIS,) * len(shape))
 
     @property
+    @_cached
     def box(self) -> Box:
         return tuple(
             range(size) if extent == WHOLE_AXIS else range(extent[0], sum(extent))
@@ -37,6 +41,7 @@ class Slice(NamedTuple):
         )
 
     @property
+    @_cached
     def own_shape(self) -> tuple[int, ...]:
         return tuple(map(len, self.box))
 
@@ -48,10 +53,8 @@ class Slice(NamedTuple):
 
     def key(self, name: bytes) -> bytes:
         """The table key of this part of the tensor `name`."""
-        escaped = re.sub(b"[\x00\xff]", lambda found: _NAME_ESCAPES[found[0]], name)
-        rank = bytes([1, len(self.extents)]) if self.extents else b"\0"
-        numbers = b"".join(_ordered(number) for extent in self.extents for number in extent)
-        return b"\0" + escaped + _NAME_END + rank + numbers
+        escaped = _ESCAPED.sub(lambda found: _NAME_ESCAPES[found[0]], name)
+        return b"\0" + escaped + _NAME_END + _key_of_extents(self.extents)
 
     def to_proto(self) -> Any:
         return TensorSliceProto(
@@ -64,6 +67,12 @@ class Slice(NamedTuple):
 
 def is_part_key(key: bytes) -> bool:
     return key.startswith(b"\0") and _NAME_END in key
+
+
+@_cached
+def _key_of_extents(extents: Extents) -> bytes:
+    rank = bytes([1, len(extents)]) if extents else b"\0"
+    return rank + b"".join(_ordered(number) for extent in extents for number in extent)
 
 
 def _ordered(number: int) -> bytes:
@@ -95,7 +104,8 @@ def from_spec(spec: bytes) -> Slice:
     )
 
 
-def parts_within(wanted: Box, parts: Sequence[Slice], path: str) -> list[Slice]:
+@functools.lru_cache(maxsize=16)
+def parts_within(wanted: Box, parts: tuple[Slice, ...], path: str) -> Sequence[Slice]:
     """The parts that have values in `wanted`, of which they must hold each exactly once."""
     shared = [(part, box) for part in parts if _volume(box := _common(part.box, wanted))]
     boxes = [box for _, box in shared]
@@ -124,14 +134,19 @@ def overlap(boxes: Sequence[Box]) -> bool:
 
 def place(part: Box, wanted: Box, result: np.ndarray, fill: Callable[[np.ndarray], None]) -> None:
     """Puts what `part` has of `wanted` in `result`. `fill` writes the whole part into an array."""
-    shared = _common(part, wanted)
-    target = result[_index(shared, wanted)]
-    if shared == part:
-        fill(target)
+    in_result, in_part = _indexes(part, wanted)
+    if in_part is None:
+        fill(result[in_result])
     else:
-        whole = np.empty(tuple(map(len, part)), result.dtype)
-        fill(whole)
-        target[...] = whole[_index(shared, part)]
+        fill(whole := np.empty(tuple(map(len, part)), result.dtype))
+        result[in_result] = whole[in_part]
+
+
+@_cached
+def _indexes(part: Box, wanted: Box) -> tuple[tuple[Any, ...], tuple[Any, ...] | None]:
+    """Of what they share, in `wanted` and in `part`. The second is None if it is all of `part`."""
+    shared = _common(part, wanted)
+    return _index(shared, wanted), None if shared == part else _index(shared, part)
 
 
 def _common(first: Box, second: Box) -> Box:

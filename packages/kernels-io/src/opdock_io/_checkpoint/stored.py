@@ -1,7 +1,6 @@
 """Turns the bytes that a V2 entry points at into a checked array."""
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,13 +8,11 @@ from opdock.errors import DataLossError, InvalidArgumentError
 from opdock_io._checkpoint import objects
 from opdock_io._checkpoint.data_files import DataFile, DataFiles
 from opdock_io._checkpoint.layout import Layout, UnloadableError
-from opdock_io._native.checksum import crc32c, mask
+from opdock_io._native.checksum import crc32c
 from opdock_io._native.pages import allocate
 
-T = TypeVar("T")
-
-#: From this size, a tensor is read straight into its array.
-DIRECT_BYTES = 64 << 10
+_COPIED_BYTES = 64 << 10  # From this size, a tensor is read straight into its array.
+_WRONG_CRC = "they fail their checksum."
 
 
 class Stored(NamedTuple):
@@ -24,56 +21,59 @@ class Stored(NamedTuple):
     path: str
     offset: int
     size: int
-    masked_crc: int
+    crc: int
     layout: Layout
 
     def check_inside(self, file: DataFile) -> None:
         if self.offset + self.size > file.size:
             raise file.cut_short(self.offset + self.size, file.size)
 
-    def load(self, file: DataFile, memory: np.ndarray | None = None) -> np.ndarray:
-        """`memory`, if given, is the bytes to read a large tensor into."""
-        self.check_inside(file)
-        if (self.layout.nbytes or 0) < DIRECT_BYTES:
-            return self.decode(file.read(self.offset, self.size))
-        if memory is None:
-            (memory,) = allocate([self.size])
-        self._check_crc(file.read_array(self.offset, memory))
-        array: np.ndarray = np.ndarray(self.layout.shape, self.layout.numpy, memory)
-        return array
-
     def load_into(self, files: DataFiles, target: np.ndarray) -> None:
-        if self.layout.nbytes:
-            self._check_crc(files[self.path].read_array(self.offset, target))
-        else:
-            target[...] = self.load(files[self.path])
+        if not self.layout.nbytes:
+            target[...] = load(files, *self)
+        elif files.read_array(self.path, self.offset, target) != self.crc:
+            raise _damaged(self.path, self.offset, self.size, _WRONG_CRC)
 
-    def decode(self, data: bytes) -> np.ndarray:
-        dtype, shape, numpy, nbytes = self.layout
-        if nbytes is not None:
-            self._check_crc(crc32c(data))
-            array: np.ndarray = np.ndarray(shape, numpy, bytearray(data))
-            return array
-        if dtype == "string":
-            strings, crc = self._decoded(objects.decode_strings, data)
-            self._check_crc(crc)
-            return strings
-        is_variant = dtype == "variant"
-        self._check_crc(self._decoded(objects.variants_crc, data) if is_variant else crc32c(data))
-        raise UnloadableError.of(dtype)
 
-    def _decoded(self, decode: Callable[[bytes, tuple[int, ...]], T], data: bytes) -> T:
+def load(
+    files: DataFiles, path: str, offset: int, size: int, crc: int, layout: Layout
+) -> np.ndarray:
+    """Takes the fields of a `Stored`, since making one costs a tenth of a small tensor's load."""
+    if size < _COPIED_BYTES or layout.nbytes is None:
+        data = files[path].read(offset, size)
         try:
-            return decode(data, self.layout.shape)
-        except (DataLossError, InvalidArgumentError) as error:
-            raise self._damaged(error.problem) from None
+            return decode(data if layout.nbytes is None else bytearray(data), crc, layout)
+        except DataLossError as error:
+            raise _damaged(path, offset, size, error.problem) from None
+    stored = Stored(path, offset, size, crc, layout)
+    stored.check_inside(files[path])
+    stored.load_into(files, memory := allocate([size])[0].array)
+    array: np.ndarray = np.ndarray(layout.shape, layout.numpy, memory)
+    return array
 
-    def _check_crc(self, crc: int) -> None:
-        if mask(crc) != self.masked_crc:
-            raise self._damaged("they fail their checksum.")
 
-    def _damaged(self, reason: str) -> DataLossError:
-        return DataLossError(
-            f"the {self.size:,} bytes at byte {self.offset:,} of {self.path} are damaged, or were "
-            f"replaced after the index was written: {reason}"
-        )
+def decode(data: bytes | bytearray, crc: int, layout: Layout) -> np.ndarray:
+    """An array of numbers takes `data` over as its memory."""
+    dtype, shape, numpy, nbytes = layout
+    array: np.ndarray | None = None
+    try:
+        if nbytes is not None:
+            array, found = np.ndarray(shape, numpy, data), crc32c(data)
+        elif dtype == "string":
+            array, found = objects.decode_strings(bytes(data), shape)
+        else:
+            found = objects.variants_crc(bytes(data), shape) if dtype == "variant" else crc32c(data)
+    except InvalidArgumentError as error:
+        raise DataLossError(error.problem) from None
+    if found != crc:
+        raise DataLossError(_WRONG_CRC)
+    if array is None:
+        raise UnloadableError.of(dtype)
+    return array
+
+
+def _damaged(path: str, offset: int, size: int, reason: str) -> DataLossError:
+    return DataLossError(
+        f"the {size:,} bytes at byte {offset:,} of {path} are damaged, or were replaced after the "
+        f"index was written: {reason}"
+    )

@@ -1,8 +1,9 @@
 """The sorted key-value table, LevelDB's, that holds a V2 index or a whole V1 checkpoint."""
 
 import bisect
+import itertools
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from opdock.errors import DataLossError, InvalidArgumentError
 from opdock_io._native.checksum import crc32c, mask
@@ -113,34 +114,31 @@ def _parse_block(data: bytes, size: int) -> Entries:
     return block
 
 
-def build_table(entries: list[tuple[bytes, bytes]]) -> bytes:
-    """The table of `entries`, which are sorted and have distinct keys."""
-    table = bytearray()
-    index = []
-    for start in range(0, len(entries), _ENTRIES_PER_BLOCK):
-        block = entries[start : start + _ENTRIES_PER_BLOCK]
-        index.append((block[-1][0], _append_block(table, block)))
-    handles = _append_block(table, []) + _append_block(table, index)
+def build_table(entries: Entries) -> bytes:
+    table, index, keys = bytearray(), {}, sorted(entries)
+    for start in range(0, len(keys), _ENTRIES_PER_BLOCK):
+        own = keys[start : start + _ENTRIES_PER_BLOCK]
+        index[own[-1]] = _append_block(table, own, entries)
+    handles = _append_block(table, [], {}) + _append_block(table, list(index), index)
     return bytes(table + handles.ljust(FOOTER_BYTES - len(MAGIC), b"\0") + MAGIC)
 
 
-def _append_block(table: bytearray, entries: list[tuple[bytes, bytes]]) -> bytes:
-    """Appends a block and returns its handle."""
-    block = bytearray()
-    restarts = []
-    for start in range(0, len(entries) or 1, _RESTART_INTERVAL):
-        restarts.append(len(block))
-        _append_entries(block, entries[start : start + _RESTART_INTERVAL])
-    block += struct.pack(f"<{len(restarts) + 1}I", *restarts, len(restarts))
+def _append_block(table: bytearray, keys: list[bytes], entries: Entries) -> bytes:
+    """Returns its handle. Keys are written whole: shared prefixes would cost time to find."""
+    values = list(map(entries.__getitem__, keys))
+    texts = [b"\0"] * (5 * len(keys))
+    texts[1::5], texts[2::5] = _lengths(keys), _lengths(values)
+    texts[3::5], texts[4::5] = keys, values
+    step = 5 * _RESTART_INTERVAL
+    runs = [b"".join(texts[start : start + step]) for start in range(0, len(texts), step)]
+    restarts = [0, *itertools.accumulate(map(len, runs[:-1]))]
+    block = b"".join([*runs, struct.pack(f"<{len(restarts) + 1}I", *restarts, len(restarts))])
     handle = varint(len(table)) + varint(len(block))
     table += block + _TRAILER.pack(_PLAIN, mask(crc32c(bytes([_PLAIN]), crc32c(block))))
     return handle
 
 
-def _append_entries(block: bytearray, entries: Iterable[tuple[bytes, bytes]]) -> None:
-    """Keys are written whole: finding shared prefixes would cost more time than it saves."""
-    for key, value in entries:
-        if len(key) | len(value) < 0x80:
-            block += b"\0%c%c%b%b" % (len(key), len(value), key, value)
-        else:
-            block += b"\0" + varint(len(key)) + varint(len(value)) + key + value
+def _lengths(texts: list[bytes]) -> list[bytes]:
+    lengths = list(map(len, texts))
+    encoded = {length: varint(length) for length in set(lengths)}
+    return list(map(encoded.__getitem__, lengths))

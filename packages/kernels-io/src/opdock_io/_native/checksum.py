@@ -1,14 +1,17 @@
 """CRC32C of whole buffers, and the mask that TensorFlow applies before it stores one."""
 
 import functools
+from typing import Any
 
 from crc32c import crc32c
 
-__all__ = ["MASK_DELTA", "crc32c", "join_crcs", "mask"]
+__all__ = ["MASK_DELTA", "crc32c", "join_crcs", "mask", "unmask"]
 
 MASK_DELTA = 0xA282EAD8
 _POLYNOMIAL = 0x82F63B78  # In this bit order, x**0 is the highest bit.
 _ONE = 1 << 31
+_ONES = 0xFFFFFFFF
+_ZEROS = memoryview(bytes(64 << 10))
 
 
 def mask(crc: int) -> int:
@@ -16,9 +19,17 @@ def mask(crc: int) -> int:
     return ((crc >> 15 | crc << 17) + MASK_DELTA) & 0xFFFFFFFF
 
 
+def unmask(masked: Any) -> Any:
+    """Of an integer, or of each in an int64 array."""
+    rotated = (masked + (2**32 - MASK_DELTA)) % 2**32
+    return (rotated >> 17 | rotated << 15) % 2**32
+
+
 def join_crcs(first: int, second: int, second_length: int) -> int:
     """The CRC of two pieces end to end."""
-    return _multiply(first, _power_of_x(8 * second_length)) ^ second
+    rest = second_length % len(_ZEROS)  # The library is quicker over these than a new power is.
+    moved = crc32c(_ZEROS[:rest], first ^ _ONES, 0) ^ _ONES
+    return _multiply(moved, _power_of_x(8 * (second_length - rest))) ^ second
 
 
 @functools.lru_cache(maxsize=1024)

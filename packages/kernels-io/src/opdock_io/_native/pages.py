@@ -7,65 +7,119 @@ freeing and loading: it gets the same pages each time, and pays only once.
 """
 
 import ctypes
+import functools
 import mmap
 import sys
 import time
 import weakref
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
+HUGE_PAGE_BYTES = 2 << 20
 _MIN_BYTES = 4 << 20  # Below this, the allocator often has memory that needs no fault.
-_STEP_BYTES = 512 << 10  # It stays in the CPU's cache while it is filled and checksummed.
-_SLOW_SECONDS = 0.001  # For a step. Clearing a huge page takes a tenth of it.
+_ALIGNMENT = 64
+_SMALL_BYTES = 64 << 10
+_SLOW_SECONDS = 0.001  # For a huge page. Clearing one takes a tenth of it.
 _PAUSE_SECONDS = 0.2
 _IDLE_SECONDS = 1.0  # Linux lends free memory out after two.
-_HUGE, _NOT_HUGE, _POPULATE_WRITE = 14, 15, 23  # Advice. A kernel that lacks one refuses it.
+# Advice. A kernel that lacks one refuses it.
+_DONT_NEED, _HUGE, _NOT_HUGE, _POPULATE_WRITE = 4, 14, 15, 23
 
 _last_slow = _last_freed = float("-inf")
-_latest: deque[weakref.ref[mmap.mmap]] = deque(maxlen=1024)  # At least a batch's.
+_latest: deque[weakref.ref[mmap.mmap]] = deque(maxlen=64)
 
 if sys.platform == "linux":
     _madvise = ctypes.CDLL(None).madvise  # `mmap`'s own would hold the GIL.
     _madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 
-def allocate(sizes: Sequence[int]) -> list[np.ndarray]:
-    """Byte arrays, each of which is freed by itself.
+class Room(NamedTuple):
+    """`array` lies at `start` in `whole`, which is for filling it along with its neighbours."""
 
-    Maps that are made together lie side by side, so huge pages can span them. A map that is made
-    while other threads fault would also make them wait.
-    """
+    array: np.ndarray
+    whole: np.ndarray
+    start: int
+
+
+def allocate(sizes: Sequence[int]) -> list[Room]:
+    """Byte arrays, none empty. A huge page that some share is freed with the last of them."""
     if sys.platform == "linux" and sum(sizes) >= _MIN_BYTES:
         with suppress(OSError):
-            return [np.frombuffer(_region(size), np.uint8) for size in sizes]
-    return [np.empty(size, np.uint8) for size in sizes]
+            return _allocate_pages(sizes)
+    return [Room(array := np.empty(size, np.uint8), array, 0) for size in sizes]
 
 
-def ready_steps(buffer: memoryview) -> Iterator[memoryview]:
-    """`buffer` in pieces. Each takes its faults in one call, rather than one for each page."""
+def fault_in(buffer: memoryview) -> None:
+    """Takes the faults of `buffer` in one call, rather than one for each page."""
     global _last_slow
-    for offset in range(0, len(buffer), _STEP_BYTES):
-        step, start = buffer[offset : offset + _STEP_BYTES], time.thread_time()
-        if sys.platform == "linux":
-            address = ctypes.addressof(ctypes.c_char.from_buffer(step))
-            before = address % mmap.PAGESIZE
-            _madvise(address - before, before + len(step), _POPULATE_WRITE)
-        if time.thread_time() - start > _SLOW_SECONDS and _wants_huge_pages():
+    if sys.platform == "linux" and len(buffer) >= _SMALL_BYTES:
+        address, start = _address_of(buffer), time.thread_time()
+        before = address % mmap.PAGESIZE
+        _madvise(address - before, before + len(buffer), _POPULATE_WRITE)
+        limit = _SLOW_SECONDS * max(1, len(buffer) / HUGE_PAGE_BYTES)
+        if time.thread_time() - start > limit and _wants_huge_pages():
             _last_slow = time.monotonic()
             if not _wants_huge_pages():
                 for reference in _latest.copy():
                     _advise(reference(), _NOT_HUGE)
-        yield step
 
 
-def _region(size: int) -> mmap.mmap:
-    region = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+class _Page:
+    """A huge page's worth of a map, whose memory goes back when this does."""
+
+    def __init__(self, region: mmap.mmap, start: int) -> None:
+        self._free = functools.partial(region.madvise, _DONT_NEED, start, HUGE_PAGE_BYTES)
+
+    def __del__(self) -> None:
+        try:  # noqa: SIM105  (late in the exit, this module's own names are None)
+            self._free()
+        except OSError:  # Locked memory goes with the whole map.
+            pass
+
+
+class _Span:
+    """The base of arrays. The collector cannot see through one, so it never ends a page early."""
+
+    def __init__(self, pages: list[_Page], address: int, size: int) -> None:
+        self._pages = pages
+        self.__array_interface__ = {"data": (address, False), "shape": (size,), "typestr": "u1"}
+
+
+def _allocate_pages(sizes: Sequence[int]) -> list[Room]:
+    assert sys.platform == "linux"
+    starts, total = [], 0
+    for size in sizes:
+        # Small ones are packed as tightly as any dtype allows, so that one read can fill several.
+        alignment = _ALIGNMENT if size >= _SMALL_BYTES else min(_ALIGNMENT, size & -size)
+        starts.append(start := total + -total % alignment)
+        total = start + size
+    region = mmap.mmap(-1, total + HUGE_PAGE_BYTES, mmap.MAP_PRIVATE)
+    skipped = -_address_of(region) % HUGE_PAGE_BYTES
+    if total < 16 * HUGE_PAGE_BYTES:  # A last huge page would waste too large a share.
+        region.resize(skipped + total)
     _advise(region, _HUGE if _wants_huge_pages() else _NOT_HUGE)
     _latest.append(weakref.ref(region, _note_freeing))
-    return region
+    whole, address = np.frombuffer(region, np.uint8)[skipped:], _address_of(region) + skipped
+    pages = [_Page(region, skipped + at) for at in range(0, total, HUGE_PAGE_BYTES)]
+    spans: dict[tuple[int, int], np.ndarray] = {}
+    rooms = []
+    for start, size in zip(starts, sizes, strict=True):
+        first, last = start // HUGE_PAGE_BYTES, (start + size - 1) // HUGE_PAGE_BYTES
+        begin = first * HUGE_PAGE_BYTES
+        if (span := spans.get((first, last))) is None:
+            length = min(total, (last + 1) * HUGE_PAGE_BYTES) - begin
+            span = np.asarray(_Span(pages[first : last + 1], address + begin, length))
+            spans[first, last] = span
+        rooms.append(Room(span[start - begin : start - begin + size], whole, start))
+    return rooms
+
+
+def _address_of(buffer: memoryview | mmap.mmap) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
 
 
 def _wants_huge_pages() -> bool:

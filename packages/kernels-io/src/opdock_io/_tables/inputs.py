@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import opdock
 from opdock.errors import FailedPreconditionError, NotFoundError, OpError
+from opdock.paths import absolute, expand_home
 from opdock_io._checkpoint.bundle import prefix_of
 from opdock_io._checkpoint.legacy import is_sharded
-from opdock_io._checkpoint.locating import SAVED_MODEL_NAMES
-from opdock_io._checkpoint.reading import Checkpoint
+from opdock_io._checkpoint.locating import SAVED_MODEL_NAMES, locate
 from opdock_io._checkpoint.table import MAGIC
 from opdock_io._files.matches import without_extras
 from opdock_io._files.patterns import Files, expand_files, for_each, names_in, stat_if_present
@@ -66,10 +66,10 @@ def _is_prefix_or_folder(path: str) -> bool:
     if re.search(r"[*?]", path):
         return False
     try:
-        Checkpoint(path).close()
+        locate(absolute(expand_home(path)))
     except NotFoundError:
         return any(stat_if_present(opdock.paths.join(path, name)) for name in _STATE_FILES)
-    except OpError:  # It is there, and damaged or ambiguous: opening it will say so.
+    except OpError:  # It is there, and private or ambiguous: opening it will say so.
         pass
     return True
 
@@ -104,7 +104,6 @@ def is_json(head: bytes) -> bool:
 
 def _located(path: str) -> str:
     try:
-        with Checkpoint(path, cache_index=True) as checkpoint:
-            return checkpoint.prefix
+        return locate(absolute(expand_home(path))).prefix
     except OpError:
         return prefix_of(path) or path
