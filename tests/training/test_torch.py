@@ -133,6 +133,14 @@ def test_the_workers_of_a_lone_rank_are_not_levelled(make_dataset, uneven):
     assert len(loader) == 21
 
 
+@needs_fork
+def test_small_tensors_leave_a_worker_by_value_and_large_ones_in_shared_memory(make_dataset):
+    pairs = make_dataset(batch_size=61).map(lambda batch: (batch["id"], np.zeros(1 << 16)))
+    ((small, large),) = loader_of(pairs.to_torch(), 1, multiprocessing_context="fork")
+    assert small.tolist() == ALL
+    assert (small.is_shared(), large.is_shared()) == (False, True)
+
+
 def test_a_masked_array_keeps_its_mask(make_dataset):
     masked = make_dataset(batch_size=3).map(lambda batch: np.ma.masked_less(batch["id"], 2))
     assert next(iter(masked.to_torch())).tolist() == [None, None, 2]

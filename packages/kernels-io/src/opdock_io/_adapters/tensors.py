@@ -2,10 +2,12 @@
 
 import copy
 from collections.abc import Callable
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
 import torch
+from torch.multiprocessing.reductions import reduce_tensor
 
 from opdock_io.columns import Ragged, Sparse
 
@@ -67,42 +69,28 @@ class TorchSparse(_Movable, Sparse):
         return _through_numpy(self, lambda column: column.to_dense(default_value))
 
 
-class Parcel(dict[Any, Any]):
-    """A dict on its way out of a worker, which arrives as a plain one.
-
-    PyTorch sends each tensor through its own shared-memory file, which takes far longer than to
-    pickle a small one. So small ones travel as arrays.
-    """
-
-    def __copy__(self) -> "Parcel":
-        return Parcel(self)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (_each_tensor(self, _packed),)
+def send_small_tensors_by_value() -> None:
+    """For a DataLoader's worker. PyTorch sends each tensor through its own shared-memory file,
+    which takes far longer than to pickle a small one."""
+    ForkingPickler.register(torch.Tensor, _reduced)
 
 
-class _Packed:
-    def __init__(self, tensor: torch.Tensor) -> None:
-        self._array = tensor.numpy(force=True)
+def _reduced(tensor: torch.Tensor) -> Any:
+    is_dense = tensor.layout is torch.strided and not tensor.is_nested
+    is_plain = is_dense and tensor.is_cpu and not tensor.requires_grad
+    if is_plain and tensor.dtype in _PLAIN_DTYPES and tensor.nbytes < _SHARED_MEMORY_FROM:
+        return _from_numpy, (tensor.numpy(force=True),)
+    return reduce_tensor(tensor)  # type: ignore[no-untyped-call]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpack, (self._array,)
 
-
-def _unpack(array: np.ndarray) -> torch.Tensor:
+def _from_numpy(array: np.ndarray) -> torch.Tensor:
+    """PyTorch's own function does not pickle."""
     return torch.from_numpy(array)
 
 
-def _packed(tensor: torch.Tensor) -> object:
-    is_dense = type(tensor) is torch.Tensor and tensor.layout is torch.strided
-    is_plain = is_dense and tensor.is_cpu and not (tensor.requires_grad or tensor.is_nested)
-    is_small = is_plain and tensor.dtype in _PLAIN_DTYPES and tensor.nbytes < _SHARED_MEMORY_FROM
-    return _Packed(tensor) if is_small else tensor
-
-
-def to_tensors(element: Any, mapping: type[dict[Any, Any]] = dict) -> Any:
+def to_tensors(element: Any) -> Any:
     """`element` with a tensor over the memory of each numeric array."""
-    return _each_leaf(element, _to_tensor, (TorchRagged, TorchSparse, mapping))
+    return _each_leaf(element, _to_tensor, (TorchRagged, TorchSparse))
 
 
 def _to_tensor(value: Any) -> Any:
@@ -127,17 +115,15 @@ def _innermost(column: Any) -> Any:
 
 def _through_numpy(column: Any, function: Callable[[Any], Any]) -> Any:
     device = _device(column)
-    plain = _each_tensor(column, lambda tensor: tensor.numpy(force=True), (Ragged, Sparse, dict))
+    plain = _each_tensor(column, lambda tensor: tensor.numpy(force=True), (Ragged, Sparse))
     return _each_tensor(to_tensors(function(plain)), lambda tensor: tensor.to(device))
 
 
-_Types = tuple[type[Ragged], type[Sparse], type[dict[Any, Any]]]
+_Types = tuple[type[Ragged], type[Sparse]]
 
 
 def _each_tensor(
-    value: Any,
-    function: Callable[[torch.Tensor], Any],
-    types: _Types = (TorchRagged, TorchSparse, dict),
+    value: Any, function: Callable[[torch.Tensor], Any], types: _Types = (TorchRagged, TorchSparse)
 ) -> Any:
     return _each_leaf(value, lambda x: function(x) if isinstance(x, torch.Tensor) else x, types)
 
@@ -146,11 +132,13 @@ def _each_leaf(value: Any, function: Callable[[Any], Any], types: _Types) -> Any
     """`value` with `function` applied to all that it holds, in containers of `types`."""
     if not isinstance(value, _CONTAINERS):
         return function(value)
-    ragged, sparse, mapping = types
     if isinstance(value, dict):
-        remade = mapping() if type(value) in (dict, Parcel) else copy.copy(value)
-        remade.update({key: _each_leaf(item, function, types) for key, item in value.items()})
+        items = {key: _each_leaf(item, function, types) for key, item in value.items()}
+        if type(value) is dict:
+            return items
+        (remade := copy.copy(value)).update(items)
         return remade
+    ragged, sparse = types
     parts = (value.values, value.row_splits, value.missing) if isinstance(value, Ragged) else value
     mapped = [_each_leaf(part, function, types) for part in parts]
     if isinstance(value, Ragged | Sparse):

@@ -20,6 +20,7 @@ from opdock_io._datasets.stream import WHOLE, Shard, Step, Stream
 from opdock_io._datasets.uneven import Levelling, is_level
 from opdock_io.columns import Ragged, Sparse
 
+_UNEVEN = Ragged, Sparse
 _FULL_BATCHES = (
     'Pass uneven="pad" to fill it with repeats, or batch with drop_remainder=True to leave it out.'
 )
@@ -127,17 +128,24 @@ class _Placer:
         self._sharding, self._shards, self._size, self._pads = sharding, shards, size, pads
         self._is_shared, self._pieces = not sharding.is_fully_addressable, _pieces(sharding)
         self._shapes: dict[str, tuple[int, ...]] = {}
+        self._tree = jax.tree_util.tree_structure(None)
+        self._names: list[str] = []  # Of that tree's columns.
 
     def __call__(self, element: Any) -> Any:
-        return jax.tree_util.tree_map_with_path(
-            self._column, element, is_leaf=lambda value: isinstance(value, Sparse)
-        )
+        columns, tree = jax.tree_util.tree_flatten(element, _is_sparse)
+        if tree != self._tree:
+            paths = jax.tree_util.tree_leaves_with_path(element, _is_sparse)
+            self._names = [f"batch{jax.tree_util.keystr(path)}" for path, _ in paths]
+            self._tree = tree
+        arrays = [
+            self._filled(name, _narrowed(name, _dense(name, column)))
+            for name, column in zip(self._names, columns, strict=True)
+        ]
+        if self._is_shared:
+            return tree.unflatten(map(self._global, self._names, arrays))
+        return tree.unflatten(jax.device_put(arrays, self._sharding))
 
-    def _column(self, path: Any, value: Any) -> Any:
-        name = f"batch{jax.tree_util.keystr(path)}"
-        array = self._filled(name, _narrowed(name, _dense(name, value)))
-        if not self._is_shared:
-            return jax.device_put(array, self._sharding)
+    def _global(self, name: str, array: np.ndarray) -> Any:
         if (shape := self._shapes.setdefault(name, array.shape)) != array.shape:
             raise InvalidArgumentError(
                 f"{name} had the shape {shape} and now has {array.shape}, so it may differ "
@@ -168,8 +176,12 @@ class _Placer:
         return array
 
 
+def _is_sparse(value: Any) -> bool:
+    return isinstance(value, Sparse)
+
+
 def _dense(name: str, value: Any) -> np.ndarray:
-    if isinstance(value, Ragged | Sparse):
+    if isinstance(value, _UNEVEN):
         raise InvalidArgumentError(
             f"{name} is a {type(value).__name__}, which JAX cannot hold.",
             remedy="Call its to_dense in a map, or pack it.",
@@ -191,14 +203,14 @@ def _dense(name: str, value: Any) -> np.ndarray:
 def _narrowed(name: str, array: np.ndarray) -> np.ndarray:
     """JAX has 32 bits unless it is told otherwise, and wraps larger integers without a word."""
     dtype = np.dtype(jax.dtypes.canonicalize_dtype(array.dtype))
-    if dtype != array.dtype and dtype.kind in "iu" and array.size:
-        for value in (int(array.min()), int(array.max())):
-            if not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
-                raise InvalidArgumentError(
-                    f"{name} holds {value:,}, which JAX would truncate to {dtype}.",
-                    remedy='Call jax.config.update("jax_enable_x64", True), or reduce it in a map.',
-                )
-    return array.astype(dtype, copy=False)
+    narrow = array.astype(dtype, copy=False)
+    if narrow is not array and dtype.kind in "iu":
+        for value in array[narrow != array][:1].tolist():
+            raise InvalidArgumentError(
+                f"{name} holds {value:,}, which JAX would truncate to {dtype}.",
+                remedy='Call jax.config.update("jax_enable_x64", True), or reduce it in a map.',
+            )
+    return narrow
 
 
 def _rows_by_process(sharding: Sharding) -> dict[int, frozenset[int]]:

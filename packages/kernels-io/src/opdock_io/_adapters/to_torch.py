@@ -14,7 +14,7 @@ from opdock.errors import InvalidArgumentError
 from opdock_io._adapters import agreement, lightning, torch_meeting
 from opdock_io._adapters.accelerated import DispatchCheck, check_can_divide, refuse_state
 from opdock_io._adapters.callers import Loading, calling_loader, is_asked_by_trainer, loading
-from opdock_io._adapters.tensors import Parcel, to_tensors
+from opdock_io._adapters.tensors import send_small_tensors_by_value, to_tensors
 from opdock_io._adapters.torch_meeting import Meeting
 from opdock_io._adapters.workers import NOTES, WorkerPasses
 from opdock_io._datasets.levelled import LevelledIterator
@@ -66,6 +66,8 @@ class TorchDataset(IterableDataset[Any]):
         info, rank = get_worker_info(), self._rank()
         worker = (info.id, info.num_workers) if info else WHOLE
         integer("num_workers", worker[1], range(_MOST_WORKERS + 1))
+        if info:
+            send_small_tensors_by_value()
         how, meeting = self._parent or self._surroundings()
         if how.is_dispatched and worker[0]:  # Short batches of other workers would lose records.
             return TorchIterator(LevelledIterator(self._levelling.of(WHOLE), Passes(), 0, True))
@@ -167,7 +169,7 @@ class TorchIterator:
     """One worker's pass, as tensors."""
 
     def __init__(self, elements: LevelledIterator) -> None:
-        self._elements, self._mapping = elements, Parcel if get_worker_info() else dict
+        self._elements = elements
         self.close, self.state_dict = elements.close, elements.state_dict
         self.load_state_dict: Callable[[Any], None] = elements.load_state_dict
         self.check_each: Callable[[Any], None] | None = None
@@ -182,7 +184,7 @@ class TorchIterator:
             self.countdown.count(element is _END)
         if element is _END:
             raise StopIteration
-        element = to_tensors(element, self._mapping)
+        element = to_tensors(element)
         if self.check_each:
             self.check_each(element)
         return element
