@@ -119,6 +119,15 @@ def test_how_a_with_block_ends(tmp_path, records_in, end, kept):
     assert records_in(tmp_path / "data") == [kept]
 
 
+@pytest.mark.parametrize("end", [SystemExit, GeneratorExit])
+def test_an_exit_may_follow_an_abort(tmp_path, end):
+    with pytest.raises(end), io.RecordWriter(tmp_path / "data") as writer:  # noqa: PT012
+        writer.write(b"new")
+        writer.abort()
+        raise end
+    assert os.listdir(tmp_path) == []
+
+
 def test_a_call_that_an_exit_cuts_short_publishes_nothing(tmp_path):
     def rows():
         yield from [{"id": 1}] * 3

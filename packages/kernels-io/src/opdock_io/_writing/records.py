@@ -51,7 +51,7 @@ class RecordWriter:
         )
         self._output.end_with(self)
         _outputs.add(self._output)
-        self.paths = list(self._output.paths)
+        self.paths, self._is_aborted = list(self._output.paths), False
         self._append = self._output.pending.append
         files_in_use = len(self.paths) if total is None else 1
         self._room = self._buffer_bytes = min(_BUFFER_BYTES * files_in_use, _MAX_BUFFER_BYTES)
@@ -96,13 +96,14 @@ class RecordWriter:
 
     def abort(self) -> None:
         """Ends the write and leaves the old file as it was. A file written in place is closed."""
+        self._is_aborted = True
         self._output.abort()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if is_normal_end(error):
+        if error is None or (is_normal_end(error) and not self._is_aborted):
             self.close()
         else:
             self.abort()
