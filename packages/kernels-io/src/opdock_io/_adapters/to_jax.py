@@ -128,10 +128,11 @@ class _Placer:
         self._sharding, self._shards, self._size, self._pads = sharding, shards, size, pads
         self._is_shared, self._pieces = not sharding.is_fully_addressable, _pieces(sharding)
         self._shapes: dict[str, tuple[int, ...]] = {}
-        self._tree = jax.tree_util.tree_structure(None)
+        self._tree: Any = jax.tree_util.tree_structure(None)
         self._names: list[str] = []  # Of that tree's columns.
 
     def __call__(self, element: Any) -> Any:
+        tree: Any
         columns, tree = jax.tree_util.tree_flatten(element, _is_sparse)
         if tree != self._tree:
             paths = jax.tree_util.tree_leaves_with_path(element, _is_sparse)

@@ -76,7 +76,7 @@ class Batch(Step):
 
     def _batch(self, parts: list[Any]) -> Any:
         rows = Rows.join(parts) if set(map(type, parts)) == {Rows} else joined(parts)
-        return (rows.to_rows() if type(rows) is Assorted else Rows.of(rows)).to_batch(self.ragged)
+        return Rows.of(rows.to_rows() if isinstance(rows, Assorted) else rows).to_batch(self.ragged)
 
     def count(self, counter: Counter, workers: int) -> Ints:
         rows = self.input.count(counter, workers)

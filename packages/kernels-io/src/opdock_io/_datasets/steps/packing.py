@@ -130,7 +130,8 @@ class _Cut(Laying):
 def _cut(parts: list[Bundle], starts: Ints) -> Iterator[Rows]:
     """The tokens of each part as sequences. Every part begins with one of `starts`."""
     for part in parts:
-        splits = np.append(starts[: (count := starts.searchsorted(part.count))], part.count)
+        count = int(starts.searchsorted(part.count))
+        splits = np.append(starts[:count], part.count)
         columns = part.elements.columns.items()
         yield Rows({key: Ragged(values, splits) for key, values in columns}, count)
         starts = starts[count:] - part.count
