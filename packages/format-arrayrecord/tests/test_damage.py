@@ -1,6 +1,8 @@
+import functools
 import os
 import random
 import warnings
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -15,6 +17,8 @@ from opdock.errors import (
     ResourceExhaustedError,
     UnimplementedError,
 )
+from opdock_arrayrecord._decoding import Damage
+from opdock_arrayrecord._file import ArrayRecordFile
 from opdock_testing import MemoryFileSystem, isolated_runtime
 
 from .riegeli_writer import BLOCK, CODECS, Writer, build, encode, message, varint
@@ -166,6 +170,25 @@ def test_a_size_that_is_sealed_but_wrong_is_corrupt(put, codec, claim):
         io.IndexedRecords(path)[0]
 
 
+@pytest.mark.parametrize("others", [0, 20])
+@pytest.mark.parametrize("codec", ["brotli", "snappy", "zstd"])
+def test_chunks_do_not_make_up_for_each_other(put, codec, others):
+    """The first of two streams is a byte short, and the second a byte long."""
+    mark, compress = CODECS[codec]
+    first, second = (bytes(compress(record[:50])) for record in RECORDS[:2])
+    cut = first[:-1], second[:1] + b"?" + second[1:] if codec == "snappy" else b"?" + second
+    for pair in cut, (bytes(compress(bytes(49))), bytes(compress(bytes(51)))):
+        writer = Writer()
+        for stream in pair:
+            writer.add([bytes(50)], data=mark + b"\0" + varint(50) + stream)
+        for _ in range(others):
+            writer.add([b"sound"], codec)
+        path = put(writer.finish())
+        assert when_skipping(path) == [b"sound"] * others
+        with pytest.raises(DataLossError, match=r"\(record 0\) is corrupt"):
+            io.IndexedRecords(path)[:]
+
+
 def test_a_chunk_past_the_limit_is_refused(put):
     writer = Writer()
     writer.add([b""], data=b"z\0" + varint(1 << 32) + bytes(1 << 18), size=1 << 32)
@@ -190,23 +213,32 @@ def _odd_number(chance, near):
     return chance.choice([0, near + 1, max(0, near - 1), (1 << chance.randrange(1, 65)) - 1])
 
 
+@functools.cache
+def _group(number, codec):
+    """Records, and their chunk's data. To compress takes longer than to read."""
+    chance = random.Random(number)
+    records = [chance.randbytes(3) * chance.randrange(9) for _ in range(chance.randrange(1, 4))]
+    return records, encode(records, codec)
+
+
 def _fuzzed_file(chance):
     """Hashes are made after each change. Gives the file, and the records that are untouched."""
     writer, sound = Writer(), []
     if chance.random() < 0.2:  # A block header then falls among the chunks.
         writer.chunk(bytes(BLOCK - 104 - chance.randrange(150)), b"p")
-    codec = chance.choice(list(CODECS))
-    for _ in range(chance.randrange(1, 13)):
-        records = [chance.randbytes(3) * chance.randrange(9) for _ in range(chance.randrange(1, 4))]
-        size, change = sum(map(len, records)), chance.randrange(24)
-        changes = {
-            0: {"count": _odd_number(chance, len(records)) % 300},
-            1: {"size": _odd_number(chance, size)},
-            2: {"kind": chance.choice([b"p", b"m", b"\0"])},
-        }.get(change, {})
-        if 3 <= change < 9:
-            changes = {"data": _mutated(chance, encode(records, codec))}
-        writer.add(records, codec, **changes)
+    codec, count = chance.choice(list(CODECS)), chance.choice([1, 1, 1, 2, 2, 2, 3, 3, 11, 11])
+    for _ in range(count):
+        records, data = _group(chance.randrange(200), codec)
+        changes, change = {}, chance.randrange(5 + 5 * count)
+        if change == 0:
+            changes = {"count": _odd_number(chance, len(records)) % 300}
+        elif change == 1:
+            changes = {"size": _odd_number(chance, sum(map(len, records)))}
+        elif change == 2:
+            changes = {"kind": chance.choice([b"p", b"m", b"\0"])}
+        elif change < 8:
+            changes = {"data": _mutated(chance, data)}
+        writer.add(records, **{"data": data} | changes)
         sound += [] if changes else records
     footer, change = writer.footer(), chance.randrange(8)
     at = chance.randrange(len(writer.entries))
@@ -214,7 +246,7 @@ def _fuzzed_file(chance):
         footer[at] = _mutated(chance, footer[at])
     elif change == 1:
         footer[at + 1] = message(*(_odd_number(chance, value) for value in writer.entries[at]))
-    contents = writer.finish(codec, footer)
+    contents = writer.finish(codec if chance.random() < 0.1 else "none", footer)
     if change == 2:
         contents = contents[: chance.randrange(writer.entries[-1][0] + 200)]
     return contents, sound if change > 2 else []
@@ -251,3 +283,32 @@ def test_fuzz_sealed_chunks_and_footers(put):
             else:
                 assert record in records
     assert indexed
+
+
+def test_fuzz_one_chunk_of_messages():
+    """With no padding and no footer an input is quick, so this one can have many more."""
+    chance, store = random.Random(os.environ.get("OPDOCK_FUZZ_SEED", "0")), MemoryFileSystem()
+    runs, outcomes = int(os.environ.get("OPDOCK_FUZZ_RUNS", 2000)), Counter()
+    with store.open_write("a") as output, store.open_read("a") as opened:
+        for run in range(runs):
+            if run % 50 == 0:
+                rows = [[_odd_number(chance, 9) >> 1 for _ in range(3)] for _ in range(run % 7 + 1)]
+                records, codec = [message(*row) for row in rows], chance.choice(list(CODECS))
+                whole = encode(records, codec)
+            writer, given, data, change = Writer(), records, whole, chance.randrange(12)
+            if change < 3:
+                data = encode(given := [*records[1:], _mutated(chance, records[0])])
+            elif change < 9:
+                data = _mutated(chance, _mutated(chance, data) if change < 5 else data)
+            count, size = len(given), sum(map(len, given))
+            count = _odd_number(chance, count) % 300 if change == 9 else count
+            size = _odd_number(chance, size) if change == 10 else size
+            begin = writer.chunk(data, b"r", count, size)
+            output.write_at(0, writer.file)
+            try:
+                fields = ArrayRecordFile("a", opened).messages(begin, len(writer.file)).tolist()
+            except Damage:
+                fields = None
+            assert fields == rows or change < 11
+            outcomes[fields is None] += 1
+    assert min(outcomes[False], outcomes[True]) > runs // 10

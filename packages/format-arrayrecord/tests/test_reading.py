@@ -116,10 +116,11 @@ def test_shards_of_one_file_hold_each_record_once(tmp_path):
     assert sorted(record for shard in shards for record in shard) == sorted(records)
 
 
-def test_a_remote_file_takes_few_requests():
+@pytest.mark.parametrize("codec", ["zstd", "snappy"])
+def test_a_remote_file_takes_few_requests(codec):
     store, records = MemoryFileSystem(), some_records(3000)
     with store.open_write("far://a") as file:
-        file.write(build(records)[0])  # 4.7 MB, in 3,000 chunks.
+        file.write(build(records, codec)[0])  # 4.7 MB, in 3,000 chunks.
     logged = FaultyFileSystem(store)
     logged.is_remote = True
 
@@ -135,6 +136,8 @@ def test_a_remote_file_takes_few_requests():
         assert reads() == 1
         assert indexed[[9, 2000, 8, 7]] == [records[i] for i in (9, 2000, 8, 7)]
         assert reads() == 2
+        assert indexed[5] == records[5]
+        assert reads() == 1
 
 
 def test_a_stored_index_is_refused(tmp_path):

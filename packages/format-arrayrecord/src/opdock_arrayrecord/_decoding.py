@@ -7,8 +7,8 @@ import numpy as np
 import opdock
 from opdock.errors import ResourceExhaustedError, UnimplementedError
 from opdock_arrayrecord import _framing as framing
-from opdock_arrayrecord._codecs import inflate
-from opdock_arrayrecord._framing import BEGIN, HEADROOM, NUMBER
+from opdock_arrayrecord._codecs import inflate_all
+from opdock_arrayrecord._framing import BEGIN, NUMBER
 from opdock_io.compiling import Bytes, Ints
 
 _LARGEST_CHUNK = (1 << 32) - 1
@@ -21,16 +21,17 @@ class Damage(Exception):
 
 def decode(path: str, data: Bytes, layout: Ints, chunks: Ints) -> opdock.Chunk:
     """The records of `chunks`, whose extents `data` holds end to end. It is overwritten."""
-    count, size, has_groups = framing.totals(layout, chunks)
-    sizes = np.empty(len(data) if has_groups else HEADROOM, np.uint8)
-    ends = np.empty((2, len(chunks)), np.int64)
-    status, codec, sizes_size = framing.unpack(data, layout, chunks, sizes, ends)
+    sizes, values = np.empty((2, len(chunks), 4), np.int64)
+    found = framing.unpack(data, layout, chunks, sizes, values)
+    status, count, size_rows, size_bytes, value_rows, value_bytes = found
     if status:
         raise _refusal(path, status)
-    sizes, places = _inflate(path, codec, sizes, ends[1], sizes_size), np.empty((3, count), "i8")
-    if not framing.place_records(sizes, layout, chunks, places):
+    spare = np.empty(len(data) if size_rows > 1 else 0, np.uint8)
+    varints = _inflate(path, data, sizes[:size_rows], size_bytes, spare)
+    if not framing.place_records(varints, layout, chunks, places := np.empty((3, count), np.int64)):
         raise Damage(_MALFORMED)
-    return opdock.Chunk(_inflate(path, codec, data, ends[0], size), places[0], places[1], places[2])
+    records = _inflate(path, data, values[:value_rows], value_bytes, data)
+    return opdock.Chunk(records, places[0], places[1], places[2])
 
 
 def spans(weights: Ints, most: int) -> Iterator[tuple[int, int]]:
@@ -57,13 +58,13 @@ def _refusal(path: str, status: int) -> Exception:
     return Damage("is corrupt (it fails a hash)" if status == framing.BAD_HASH else _MALFORMED)
 
 
-def _inflate(path: str, codec: int, packed: Bytes, ends: Ints, size: int) -> Bytes:
+def _inflate(path: str, data: Bytes, streams: Ints, size: int, spare: Bytes) -> Bytes:
     remedy = "Write it again with a smaller group_size."
     if size > _LARGEST_CHUNK:
         problem = f"a chunk has {size:,} bytes of records, and must have under 4 GiB."
         raise ResourceExhaustedError(problem, path=path, remedy=remedy)
     try:
-        inflated = inflate(codec, packed, ends, size)
+        inflated = inflate_all(data, streams, size, spare)
     except MemoryError:
         problem = f"there is no memory for a chunk of {size:,} bytes."
         raise ResourceExhaustedError(problem, path=path, remedy=remedy) from None

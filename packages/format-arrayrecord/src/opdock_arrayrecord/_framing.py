@@ -35,9 +35,7 @@ NONE, BROTLI, SNAPPY, ZSTD = b"\0bsz"
 #: The rows of a layout: a chunk's offset, and how many records and decoded bytes precede it.
 BEGIN, NUMBER, DECODED = range(3)
 #: What `unpack` finds.
-SOUND, BAD_HASH, MALFORMED, IS_TRANSPOSED, MIXED_CODECS = range(5)
-#: Bytes left free before a stream, for the length that Snappy's starts with.
-HEADROOM = 5
+SOUND, BAD_HASH, MALFORMED, IS_TRANSPOSED = range(4)
 
 
 @primitive(types.void, None, INT, None, INT, INT)
@@ -124,9 +122,8 @@ def _stream(data: Bytes, at: int, end: int, codec: int) -> tuple[int, int]:
     if codec == NONE:
         return at, end - at
     size, at = read_varint(data, at, end)
-    if codec == SNAPPY:  # Without their lengths, Snappy's blocks join into one.
-        again, at = read_varint(data, at, end)
-        size = size if again == size else -1
+    if codec == SNAPPY and read_varint(data, at, end)[0] != size:  # Its own stream says it again.
+        return at, -1
     most = 22 if codec == SNAPPY else 1 << 15 if codec == ZSTD else 1 << 21  # For each byte.
     return at, size if at <= end and size // most <= end - at else -1
 
@@ -145,63 +142,52 @@ def measure(layout: Ints, chunk: int) -> tuple[int, int, int]:
 def open_chunk(data: Bytes, at: int, layout: Ints, chunk: int) -> tuple[int, ...]:
     """Verifies the extent at `at`, and closes it up over its block headers.
 
-    Gives a status, the codec, where the sizes start and end, and where the values do.
+    Gives a status, the codec, where the sizes start and end, what they decode to, and where the
+    values start and end. A chunk of one record needs no sizes, so gives none.
     """
     begin = layout[BEGIN, chunk]
     extent, count, size = measure(layout, chunk)
     if 0 < begin % BLOCK <= BLOCK_HEADER:
-        return MALFORMED, NONE, 0, 0, 0, 0
+        return MALFORMED, NONE, 0, 0, 0, 0, 0
     extent_end = _drop_block_headers(data, at, begin, begin + extent)
     status = BAD_HASH if extent_end < 0 else _verify(data, at, extent_end, begin, count, size)
     if status or not count:
-        return status if status or not size else MALFORMED, NONE, 0, 0, 0, 0
+        return status if status or not size else MALFORMED, NONE, 0, 0, 0, 0, 0
     codec, end = load8(data, at + CHUNK_HEADER), at + CHUNK_HEADER + load64(data, at + 8)
     length, sizes = read_varint(data, at + CHUNK_HEADER + 1, end)
     if codec not in (NONE, BROTLI, SNAPPY, ZSTD) or not 0 <= length <= end - sizes:
-        return MALFORMED, NONE, 0, 0, 0, 0
-    values, decoded = _stream(data, sizes + length, end, codec)
+        return MALFORMED, NONE, 0, 0, 0, 0, 0
+    sizes_end = sizes + length
+    values, decoded = _stream(data, sizes_end, end, codec)
     status = SOUND if decoded == size >= 0 else MALFORMED
-    return status, codec, sizes, sizes + length, values, end
+    if count == 1:
+        return status, codec, 0, 0, 0, values, end
+    sizes, decoded = _stream(data, sizes, sizes_end, codec)
+    status = status if count <= decoded <= 10 * count else MALFORMED
+    return status, codec, sizes, sizes_end, decoded, values, end
 
 
-@compiled(TABLE, INTS, nogil=False)
-def totals(layout: Ints, chunks: Ints) -> tuple[int, int, bool]:
-    """Their records, their decoded size, and whether any has more records than one."""
-    records = decoded = most = 0
-    for chunk in chunks:
-        _, count, size = measure(layout, chunk)
-        records, decoded, most = records + count, decoded + size, max(most, count)
-    return records, decoded, most > 1
+@compiled(OUT_BYTES, TABLE, INTS, TABLE, TABLE)
+def unpack(data: Bytes, layout: Ints, chunks: Ints, sizes: Ints, values: Ints) -> tuple[int, ...]:
+    """Verifies the extents of `chunks`, which `data` holds end to end, and lists their streams.
 
-
-@compiled(OUT_BYTES, TABLE, INTS, OUT_BYTES, TABLE)
-def unpack(data: Bytes, layout: Ints, chunks: Ints, sizes: Bytes, ends: Ints) -> tuple[int, ...]:
-    """Verifies the extents of `chunks`, which `data` holds end to end, and joins their streams.
-
-    Those of values overwrite `data`, and those of sizes go to `sizes`, both from `HEADROOM` on.
-    `ends` gets where each chunk's two end. A chunk of one record needs no sizes, so gives none.
-    The result is a status, the codec, and how many bytes the sizes decode to.
+    Each gets a row: its codec, start, end and decoded size. The result is a status, the
+    number of records, and the rows and decoded bytes of the sizes, then of the values.
     """
-    at, values_to, sizes_to, sizes_total, shared = 0, HEADROOM, HEADROOM, 0, -1
-    for i in range(len(chunks)):
-        extent, count, _ = measure(layout, chunks[i])
-        status, codec, start, sizes_end, values, end = open_chunk(data, at, layout, chunks[i])
+    at = records = size_rows = size_bytes = value_rows = value_bytes = 0
+    for chunk in chunks:
+        extent, count, size = measure(layout, chunk)
+        status, codec, first, last, decoded, start, end = open_chunk(data, at, layout, chunk)
         if status:
-            return status, NONE, 0
-        if count:
-            if 0 <= shared != codec:
-                return MIXED_CODECS, NONE, 0
-            shared = codec
-        if count > 1:
-            first, decoded = _stream(data, start, sizes_end, codec)
-            if not count <= decoded <= 10 * count:
-                return MALFORMED, NONE, 0
-            move_bytes(sizes, sizes_to, data, first, sizes_end - first)
-            sizes_to, sizes_total = sizes_to + sizes_end - first, sizes_total + decoded
-        move_bytes(data, values_to, data, values, end - values)
-        values_to, at = values_to + end - values, at + extent
-        ends[0, i], ends[1, i] = values_to, sizes_to
-    return SOUND, max(shared, NONE), sizes_total
+            return status, 0, 0, 0, 0, 0
+        for i, value in enumerate((codec, first, last, decoded)):
+            sizes[size_rows, i] = value
+        for i, value in enumerate((codec, start, end, size)):
+            values[value_rows, i] = value
+        size_rows, size_bytes = size_rows + (count > 1), size_bytes + decoded
+        value_rows, value_bytes = value_rows + (count > 0), value_bytes + size
+        at, records = at + extent, records + count
+    return SOUND, records, size_rows, size_bytes, value_rows, value_bytes
 
 
 @compiled(BYTES, TABLE, INTS, TABLE, nogil=False)

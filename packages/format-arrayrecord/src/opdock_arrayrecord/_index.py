@@ -10,10 +10,10 @@ import numpy as np
 import opdock
 from opdock.errors import DataLossError
 from opdock.parallel import map_all
-from opdock_arrayrecord._codecs import inflate_frame
+from opdock_arrayrecord._codecs import inflate
 from opdock_arrayrecord._decoding import Damage, decode, describe, spans
 from opdock_arrayrecord._file import ArrayRecordFile
-from opdock_arrayrecord._framing import BEGIN, NONE, NUMBER, ZSTD, measure, open_chunk
+from opdock_arrayrecord._framing import BEGIN, NUMBER, measure, open_chunk, place_records
 from opdock_io import OpenFiles
 from opdock_io.compiling import (
     BYTES,
@@ -33,10 +33,11 @@ _REMOTE_REQUESTS = 16
 _LOCAL_SPAN, _REMOTE_SPAN = 5 << 18, 1 << 26
 _CHUNK_COST = 4096  # A chunk takes as long as this many more bytes would.
 _SCRATCH_SIZE = 1 << 20
+_SMALL_READ = 1 << 14  # Below this, to read and copy is quicker than to fill.
 
 
 class _Scratch(threading.local):
-    """Where a thread reads a lone record."""
+    """Where a thread reads a lone chunk."""
 
     def __init__(self) -> None:
         data = np.empty(_SCRATCH_SIZE, np.uint8)
@@ -67,19 +68,26 @@ class FooterIndex(opdock.RecordIndex):
         return vars(self) | {"_latest": None}
 
     def record(self, index: int) -> bytes:
-        layout = self._layout
-        chunk, file, begin, extent, count, size = _locate(layout, self._columns, index)
-        if count == 1 and extent <= _SCRATCH_SIZE and size <= _SCRATCH_SIZE:
+        """A small, sound chunk takes fewer calls than `_decode` makes."""
+        chunk, row, file, begin, extent, count, size = _locate(self._layout, self._columns, index)
+        is_small = extent <= _SCRATCH_SIZE and size <= _SCRATCH_SIZE
+        if is_small and not (count > 1 and self._kept(chunk)):
             data, view = _scratch.views
             opened = self._files[file]  # Held, so that it stays open for the read.
-            if opened.fill(begin, view[:extent]) == extent:
-                codec, start, end = _open_lone(data, layout, chunk)
-                if codec == ZSTD and (record := inflate_frame(view[start:end], size)):
-                    return record
-                if codec == NONE:
-                    return view[start:end].tobytes()
-        found, row = self._decode(np.array([chunk], np.int64)), index - layout[NUMBER, chunk]
-        return bytes(found.data[found.offsets[row] :][: found.lengths[row]].data)
+            if extent < _SMALL_READ:
+                filled = len(raw := opened.read(begin, extent))
+                view[:filled] = raw
+            else:
+                filled = opened.fill(begin, view[:extent])
+            status, codec, first, last, decoded, start, end = _open(data, self._layout, chunk)
+            is_sound = filled == extent and not status
+            if is_sound and (values := inflate(codec, view[start:end], size)) is not None:
+                if count == 1:
+                    return bytes(values)
+                if (sizes := inflate(codec, view[first:last], decoded)) is not None:
+                    self._keep(chunk, count, sizes, bytes(values))
+        found = self._kept(chunk) or self._decode(np.array([chunk], np.int64))
+        return bytes(found.data.data[(at := found.offsets[row]) : at + found.lengths[row]])
 
     def take(self, indices: Ints) -> opdock.Chunk:
         """Each chunk is decoded once, and only the records asked for are kept."""
@@ -146,11 +154,20 @@ class FooterIndex(opdock.RecordIndex):
             raise DataLossError(problem, path=self._paths[file])
         return data
 
-    def _decode(self, chunks: Ints) -> opdock.Chunk:
+    def _kept(self, chunk: int) -> opdock.Chunk | None:
         """The latest group is kept, since look-ups in order ask for it many times."""
+        return latest[1] if (latest := self._latest) and latest[0] == chunk else None
+
+    def _keep(self, chunk: int, count: int, sizes: bytes, values: bytes) -> None:
+        places, chunks = np.empty((3, count), np.int64), np.array((chunk,), np.int64)
+        if place_records(np.frombuffer(sizes, np.uint8), self._layout, chunks, places):
+            data = np.frombuffer(values, np.uint8)
+            self._latest = chunk, opdock.Chunk(data, places[0], places[1])
+
+    def _decode(self, chunks: Ints) -> opdock.Chunk:
         first = int(chunks[0])
-        if len(chunks) == 1 and (latest := self._latest) and latest[0] == first:
-            return latest[1]
+        if len(chunks) == 1 and (kept := self._kept(first)):
+            return kept
         file = int(self._columns.searchsorted(first, "right")) - 1
         try:
             found = decode(self._paths[file], self._read(chunks), self._layout, chunks)
@@ -162,7 +179,7 @@ class FooterIndex(opdock.RecordIndex):
             if len(chunks) == 1 and len(found.lengths) > 1:
                 self._latest = first, found
             return found
-        # One is damaged, or their codecs differ.
+        # To name the one that is damaged.
         each = [self._decode(one) for one in chunks.reshape(-1, 1)]
         lengths = np.concatenate([found.lengths for found in each])
         values = np.concatenate([found.data for found in each])
@@ -192,14 +209,13 @@ def _last_at_most(ascending: Ints, value: int) -> int:
 def _locate(layout: Ints, columns: Ints, index: int) -> tuple[int, ...]:
     chunk = _last_at_most(layout[NUMBER], index)
     extent, count, size = measure(layout, chunk)
-    return chunk, _last_at_most(columns, chunk), layout[BEGIN, chunk], extent, count, size
+    row, file = index - layout[NUMBER, chunk], _last_at_most(columns, chunk)
+    return chunk, row, file, layout[BEGIN, chunk], extent, count, size
 
 
 @compiled(OUT_BYTES, TABLE, INT)
-def _open_lone(data: Bytes, layout: Ints, chunk: int) -> tuple[int, int, int]:
-    """The codec, or -1 for damage, and where the compressed record is."""
-    status, codec, _, _, start, end = open_chunk(data, 0, layout, chunk)
-    return -1 if status else codec, start, end
+def _open(data: Bytes, layout: Ints, chunk: int) -> tuple[int, ...]:
+    return open_chunk(data, 0, layout, chunk)
 
 
 @compiled(TABLE, INTS, TABLE, nogil=False)
