@@ -61,11 +61,12 @@ def test_a_png_that_states_its_gamma(colour_type, bits, gamma):
     samples, extra = pictures.random_png(np.random.default_rng(0), colour_type, bits, (40, 40))
     stated = (b"sRGB", b"\0") if gamma == "sRGB" else (b"gAMA", struct.pack(">I", gamma))
     significant = pictures.chunk(b"sBIT", bytes([12] * pictures.SAMPLES[colour_type]))
-    for more in (b"", significant) if bits == 16 else (b"",):
-        chunks = pictures.chunk(*stated) + more + extra
+    gamma_chunk = pictures.chunk(*stated)
+    orders = [gamma_chunk + extra, gamma_chunk + significant if bits == 16 else extra + gamma_chunk]
+    for chunks in orders:
         data = pictures.png(samples, bits, colour_type, extra=chunks)
         for case in itertools.product((1, 3), DTYPES):
-            assert_same(decode_image(data, *case), tf.io.decode_image(data, *case), (more, case))
+            assert_same(decode_image(data, *case), tf.io.decode_image(data, *case), (chunks, case))
 
 
 def test_photos(samples):

@@ -136,11 +136,20 @@ FILES = {
     "jpeg with zeros in its scan's header": saved("jpeg").replace(
         b"\3\x11\0\x3f\0", b"\3\x11\0\0\0"
     ),
+    "jpeg of JFIF 0": saved("jpeg").replace(b"JFIF\0\1\1", b"JFIF\0\0\0"),
+    "jpeg with half a profile": saved("jpeg", icc_profile=b"?").replace(
+        b"FILE\0\1\1", b"FILE\0\1\2"
+    ),
+    "jpeg with an odd transform": b"\xff\xd8\xff\xee\0\x0eAdobe\0d\0\0\0\0\2" + saved("jpeg")[20:],
+    "jpeg ycck with an odd transform": saved("jpeg", "CMYK").replace(
+        b"Adobe\0d\0\0\0\0\0", b"Adobe\0d\0\0\0\0\1"
+    ),
     "jpeg padded": saved("jpeg")[:-2] + bytes(300) + b"\xff\xd9",
     "jpeg with a tail": saved("jpeg") + b"\0tail",
     **{f"png {mode}": saved("png", mode) for mode in ("1", "L", "LA", "P", "RGB", "RGBA")},
     **{f"bmp {mode}": saved("bmp", mode) for mode in ("L", "RGB", "RGBA")},
     "gif": saved("gif"),
+    "gif with a stray zero": saved("gif")[:-1] + b"\0;",
     "gif not interlaced": saved("gif", interlace=False),
     "gif transparent": saved("gif", "P", transparency=100, optimize=False),
     "gif on a larger screen": b"GIF89a\x63\0\x63\0" + saved("gif")[10:],

@@ -1,10 +1,13 @@
 """decode_image, on whole files and on damaged ones."""
 
+import gc
 import io
 import struct
 import threading
 import tracemalloc
+import weakref
 import zlib
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,6 +17,7 @@ import opdock
 from opdock import raw_ops
 from opdock.errors import DataLossError, InvalidArgumentError, UnimplementedError
 from opdock_image import _batches, decode_and_resize, decode_image
+from opdock_image._png_filters import unfilter
 
 
 @pytest.mark.parametrize("interlaced", [False, True])
@@ -28,6 +32,17 @@ def test_a_png_gives_back_its_samples(pictures, png_kind, interlaced):
             expected = samples * max(1, 255 // (2**bits - 1))
         decoded = decode_image(files, 0, np.uint16 if bits == 16 else np.uint8)
         np.testing.assert_array_equal(decoded, [expected] * 3)
+
+
+def test_paeths_filter_on_every_three_neighbours(pictures):
+    """The last pixel of each image is stored as zeros, so it is the prediction itself."""
+    levels = np.r_[0:256:5, 1, 127, 128, 254]
+    near = left, above, corner = np.reshape(np.meshgrid(levels, levels, levels), (3, -1))
+    paeth = np.choose(abs(near - (left + above - corner)).argmin(0), near)
+    rows = [0 * left, corner, above, 0 * left + 4, left - corner, 0 * left]
+    out = np.empty((len(left), 2, 2), np.uint8)
+    assert unfilter(np.stack(rows, 1).astype(np.uint8).ravel(), out.ravel(), 2, 2, 1)
+    np.testing.assert_array_equal(out[:, 1], np.stack([left, paeth], 1))
 
 
 def test_floats_that_are_stored_as_rgba(pictures):
@@ -94,6 +109,27 @@ def test_only_a_call_from_outside_a_pool_starts_threads(pictures, monkeypatch):
     (thread := threading.Thread(target=decode_image, args=[files])).start()
     thread.join()
     assert asked == [7, 1, 1]
+
+
+@pytest.mark.parametrize("decode", [decode_image, partial(decode_and_resize, size=(37, 50))])
+def test_pixels_are_freed_with_no_garbage_collection(pictures, decode):
+    gc.disable()
+    try:
+        pixels = weakref.ref(decode([pictures.FILES["jpeg"]] * 2).base)
+        assert pixels() is None
+    finally:
+        gc.enable()
+
+
+def test_a_large_batch_lends_its_memory_once_no_view_of_it_is_left(pictures):
+    first, second = ([pictures.saved("png", seed=seed)] * 100 for seed in range(2))
+    view = decode_image(first, threads=1)[3:].T[1]
+    expected, address = view.copy(), view.base.ctypes.data
+    held = [decode_image(second, threads=1) for _ in range(6)]
+    np.testing.assert_array_equal(view, expected)
+    del view
+    held.append(np.empty_like(held[0]))  # The allocator would give it that memory.
+    assert decode_image(second, threads=1).ctypes.data == address
 
 
 def test_a_batch_has_one_shape(pictures):
@@ -166,6 +202,8 @@ def test_a_damaged_note_in_a_png_harms_no_pixel(pictures):
 def test_a_jpeg_with_an_unusual_sampling_is_not_called_corrupt(pictures):
     with pytest.raises(UnimplementedError, match="sampling factors 31 11 11"):
         decode_image(pictures.with_sampling(0x31))
+    with pytest.raises(UnimplementedError, match="sampling factors 22 11 11 11"):
+        decode_image(pictures.saved("jpeg", "CMYK", subsampling=2))
 
 
 def test_a_jpeg_with_a_hole_is_an_error(pictures):

@@ -3,6 +3,7 @@
 import multiprocessing
 import threading
 from collections.abc import Callable
+from itertools import accumulate, groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from opdock.parallel import map_all
 from opdock_image import _jpeg, _png
 from opdock_image._header import Header
 
-_PIXELS_IN_A_TASK = 1 << 18  # A few milliseconds, and small enough to stay in the cache.
+_PIXELS_IN_A_TASK = 1 << 17  # About a millisecond, and small enough to stay in the cache.
 
 
 def read_header(data: bytes) -> tuple[Header, bytes]:
@@ -50,23 +51,16 @@ class Batch:
                 raise self._at(index, error) from None
             self.headers.append(header)
             self.payloads.append(payload)
+        ends = [0, *accumulate(len(list(run)) for _, run in groupby(self.headers))]
+        #: Where each run of images with equal headers starts and stops.
+        self.runs = list(pairwise(ends))
 
     def run(self, fill: Callable[[int, int], None], threads: int | None) -> None:
-        """Calls `fill(start, stop)` on runs of images with equal headers."""
-
-        def fill_or_blame(run: tuple[int, int]) -> None:
-            start, stop = run
-            try:
-                fill(start, stop)
-            except OpError as error:
-                if stop - start > 1:
-                    for index in range(start, stop):
-                        fill_or_blame((index, index + 1))
-                raise self._at(start, error) from None
+        """Calls `fill(start, stop)` on parts of the runs."""
 
         def do_task(runs: list[tuple[int, int]]) -> None:
-            for run in runs:
-                fill_or_blame(run)
+            for start, stop in runs:
+                self._fill_or_blame(fill, start, stop)
 
         if threads is not None and threads < 1:
             raise InvalidArgumentError(f"threads must be at least 1, not {threads}.")
@@ -76,18 +70,28 @@ class Batch:
     def name_of(self, index: int) -> str:
         return f"image {[int(i) for i in np.unravel_index(index, self.shape)]}"
 
+    def _fill_or_blame(self, fill: Callable[[int, int], None], start: int, stop: int) -> None:
+        """As a closure it would refer to itself, and keep the pixels until a garbage collection."""
+        try:
+            fill(start, stop)
+        except OpError as error:
+            if stop - start > 1:
+                for index in range(start, stop):
+                    self._fill_or_blame(fill, index, index + 1)
+            raise self._at(start, error) from None
+
     def _tasks(self) -> list[list[tuple[int, int]]]:
         tasks: list[list[tuple[int, int]]] = []
-        start, room = 0, 0
-        for stop, header in enumerate(self.headers, 1):
-            if room <= 0:
-                tasks.append([])
-                room = _PIXELS_IN_A_TASK
-            room -= header.height * header.width
-            following = self.headers[stop] if stop < len(self.headers) else None
-            if room <= 0 or (following is not header and following != header):
-                tasks[-1].append((start, stop))
-                start = stop
+        room = 0
+        for start, stop in self.runs:
+            pixels = self.headers[start].height * self.headers[start].width
+            step = max(1, _PIXELS_IN_A_TASK // pixels)
+            for first in range(start, stop, step):
+                if room <= 0:
+                    tasks.append([])
+                    room = _PIXELS_IN_A_TASK
+                tasks[-1].append((first, last := min(first + step, stop)))
+                room -= pixels * (last - first)
         return tasks
 
     def _at(self, index: int, error: OpError) -> OpError:

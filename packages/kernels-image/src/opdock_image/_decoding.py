@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from opdock.errors import InvalidArgumentError
 from opdock_image._batches import Batch
 from opdock_image._header import Pixels
+from opdock_image._outputs import empty
 
 
 def decode_image(
@@ -30,14 +31,15 @@ def decode_image(
             f"dtype must be uint8, uint16 or float32, not {np.dtype(dtype)}."
         )
     batch = Batch(data)
-    shapes: list[tuple[int, ...]] = [
-        (h.height, h.width, channels or h.channels) for h in batch.headers
-    ]
-    if expand_animations:
-        pairs = zip(batch.headers, shapes, strict=True)
-        shapes = [(h.frames, *shape) if h.frames else shape for h, shape in pairs]
+    shapes: dict[tuple[int, ...], int] = {}  # With the first image of each.
+    for start, _ in batch.runs:
+        header = batch.headers[start]
+        frames = [header.frames] if expand_animations and header.frames else []
+        shapes.setdefault(
+            (*frames, header.height, header.width, channels or header.channels), start
+        )
     shape = _common_shape(batch, shapes) if shapes else (0, 0, channels or 0)
-    out = np.empty((len(shapes), *shape), dtype)
+    out = empty((len(batch.headers), *shape), dtype)
 
     def fill(start: int, stop: int) -> None:
         batch.headers[start].decode(batch.payloads[start:stop], out[start:stop])
@@ -46,9 +48,9 @@ def decode_image(
     return out.reshape(batch.shape + shape)
 
 
-def _common_shape(batch: Batch, shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
-    first = shapes[0]
-    for index, shape in enumerate(shapes):
+def _common_shape(batch: Batch, shapes: dict[tuple[int, ...], int]) -> tuple[int, ...]:
+    first = next(iter(shapes))
+    for shape, index in shapes.items():
         if shape != first:
             raise InvalidArgumentError(
                 f"A batch has one shape, but {batch.name_of(0)} is {first} "

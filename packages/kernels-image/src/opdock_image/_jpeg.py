@@ -17,7 +17,7 @@ _COLOUR_SPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")  # Those that a length follows.
 _SEQUENTIAL, _START_OF_SCAN = (b"\xff\xc0", b"\xff\xc1"), b"\xff\xda"
 _FRAMES = (*_SEQUENTIAL, b"\xff\xc2")
-_ADOBE, _END = b"\xff\xee", b"\xff\xd9"
+_JFIF, _PROFILE, _ADOBE, _END = b"\xff\xe0", b"\xff\xe2", b"\xff\xee", b"\xff\xd9"
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Jpeg(Header):
         space = "CMYK" if self.is_cmyk else _COLOUR_SPACES.get(channels, "GRAY")
         pixels = _decompress(data, space, **options, **(size if ratio > 1 else {}))
         if self.is_cmyk:
-            is_inverted = any(s[:2] == _ADOBE and s[4:9] == b"Adobe" for s in _segments(data))
+            is_inverted = any(map(_is_adobe, _segments(data)))
             light = (pixels if is_inverted else ~pixels).astype(np.uint16)
             pixels = (light[..., :3] * light[..., 3:] // 255).astype(np.uint8)
         if pixels.shape[-1] != channels:
@@ -53,8 +53,7 @@ def read(data: bytes) -> tuple[Jpeg, bytes]:
         height, width, space, _ = _strictly(simplejpeg.decode_jpeg_header, data)
     except DataLossError:
         # simplejpeg decodes 4:4:1, which is 4:1:1 on its side, but has no name to give it.
-        frame = next((s for s in _segments(data) if s.startswith(_FRAMES)), b"")
-        sampling = frame[11::3]
+        sampling = (frame := _frame(data))[11::3]
         if sampling == b"\x14\x11\x11":
             height, width = struct.unpack_from(">HH", frame, 5)
             return Jpeg(height, width, 3, False), data
@@ -71,7 +70,8 @@ def read(data: bytes) -> tuple[Jpeg, bytes]:
 def _is_unusual(sampling: bytes) -> bool:
     """Each byte is a component's factor across, then down. Valid ones are from 1 to 4."""
     is_valid = len(sampling) in (3, 4) and set(sampling.hex()) <= set("1234")
-    return is_valid and (sampling[0] not in b"\x11\x12\x21\x22\x41" or sampling[1:3] != b"\x11\x11")
+    usual = {bytes([luma, 0x11, 0x11, luma][: len(sampling)]) for luma in b"\x11\x12\x21\x22\x41"}
+    return is_valid and sampling not in usual
 
 
 def _decompress(data: bytes, space: str, **options: object) -> Pixels:
@@ -96,10 +96,12 @@ def _strictly(function: Callable[..., Any], data: bytes, **options: object) -> A
 def _without_quirks(data: bytes) -> bytes:
     """Undoes what some cameras and programs write, which harms no pixel.
 
-    That is bytes between segments, a sequential scan that states less than all coefficients, and
-    zeros before the end. The last two zeros may be data, and the library passes over so few.
+    That is odd metadata, bytes between segments, a sequential scan that states less than all
+    coefficients, and zeros before the end. The last two zeros may be data, and the library passes
+    over so few.
     """
-    segments = [data[:2], *_segments(data)]
+    components = len(_frame(data)[11::3])
+    segments = [data[:2], *(_as_assumed(segment, components) for segment in _segments(data))]
     if segments[-1].startswith(_START_OF_SCAN):
         scan = segments.pop()
         start = 2 + int.from_bytes(scan[2:4], "big")
@@ -108,6 +110,23 @@ def _without_quirks(data: bytes) -> bytes:
         coded, end, _ = scan.partition(_END)
         segments += [coded[: len(coded.rstrip(b"\0")) + 2], end]
     return b"".join(segments)
+
+
+def _as_assumed(segment: bytes, components: int) -> bytes:
+    """Metadata that the library would warn of, as it would take it."""
+    if segment.startswith(_JFIF) and segment[4:9] == b"JFIF\0":
+        return segment[:9] + b"\1" + segment[10:]  # The major version.
+    if _is_adobe(segment) and any(segment[15:16]):  # Its colours are YCbCr, or YCCK.
+        return segment[:15] + (b"\2" if components == 4 else b"\1") + segment[16:]
+    return b"" if segment.startswith(_PROFILE) else segment
+
+
+def _is_adobe(segment: bytes) -> bool:
+    return segment.startswith(_ADOBE) and segment[4:9] == b"Adobe"
+
+
+def _frame(data: bytes) -> bytes:
+    return next((segment for segment in _segments(data) if segment.startswith(_FRAMES)), b"")
 
 
 def _segments(data: bytes) -> Iterator[bytes]:

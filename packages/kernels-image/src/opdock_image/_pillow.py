@@ -94,6 +94,8 @@ def _patches(data: bytes) -> Iterator[_Patch]:
             rest = bool(flags & 0x40), own or shared, transparent, data[start:at]
             yield _Patch(left, top, width, height, *rest)
             transparent = -1
+        elif introducer == b"\0":  # Some programs end a frame's blocks twice.
+            at += 1
         else:
             raise damaged("GIF", f"no block starts at byte {at:,}")
 

@@ -4,10 +4,12 @@ import functools
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import repeat
 
 import numpy as np
-from isal import igzip_lib, isal_zlib
+from deflate import DeflateError, crc32, zlib_decompress
 
+from opdock.errors import DataLossError
 from opdock_image._header import Header, Pixels, damaged, store
 from opdock_image._png_filters import unfilter
 from opdock_image._png_grey import Greying
@@ -16,6 +18,7 @@ SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 _CHUNK_START = struct.Struct(">I4s").unpack_from
 _DESCRIBING = (b"IHDR", b"PLTE", b"tRNS", b"gAMA", b"sRGB", b"sBIT")
+_AFTER_IDAT = crc32(b"IDAT")
 _PALETTE = 3
 # Colour type: the samples in a pixel, and their possible bits.
 _COLOUR_TYPES = {
@@ -119,33 +122,37 @@ def read(data: bytes) -> tuple[Png, bytes]:
     """The header, and the compressed rows."""
     describing: list[bytes] = []
     rows: list[bytes] = []
-    at = len(SIGNATURE)
-    while at + 12 <= len(data):
+    at, last = len(SIGNATURE), len(data) - 12
+    while at <= last:
         size, name = _CHUNK_START(data, at)
-        start, at = at + 4, at + 12 + size
-        if name == b"IEND":
-            return _header(*describing), b"".join(rows)
+        start, at = at + 8, at + 12 + size
         if name == b"IDAT":
-            rows.append(_contents(data[start:at]))
+            rows.append(part := data[start : at - 4])
+            if crc32(part, _AFTER_IDAT).to_bytes(4, "big") != data[at - 4 : at]:
+                raise _unsound(name)
+        elif name == b"IEND":
+            return _header(*describing), b"".join(rows)
         elif name in _DESCRIBING and not rows:
             if size > 3 * 256:
                 raise damaged("PNG", f"its {name.decode()} chunk has {size:,} bytes")
-            describing.append(data[start:at])
+            describing.append(data[start - 4 : at])
         elif not name[0] & 0x20 or len(describing) > 2 * len(_DESCRIBING):
             raise damaged("PNG", f"it has an unknown or misplaced chunk, {name!r}")
     raise damaged("PNG", f"it ends after {len(data):,} bytes, with no IEND chunk")
 
 
-def _contents(chunk: bytes) -> bytes:
-    """Of a chunk that starts at its name."""
-    if isal_zlib.crc32(chunk[:-4]) != int.from_bytes(chunk[-4:], "big"):
-        raise damaged("PNG", f"its {chunk[:4].decode()} chunk is short or fails its checksum")
-    return chunk[4:-4]
+def _unsound(name: bytes) -> DataLossError:
+    return damaged("PNG", f"its {name.decode()} chunk is short or fails its checksum")
 
 
 @functools.lru_cache(256)
 def _header(*describing: bytes) -> Png:
-    chunks = {chunk[:4]: _contents(chunk) for chunk in reversed(describing)}  # The first counts.
+    chunks: dict[bytes, bytes] = {}
+    for chunk in describing:
+        if crc32(chunk[:-4]).to_bytes(4, "big") != chunk[-4:]:
+            raise _unsound(chunk[:4])
+        if b"PLTE" not in chunks or chunk[:4] == b"tRNS":  # libpng passes over others so late.
+            chunks.setdefault(chunk[:4], chunk[4:-4])
     if len(chunks.get(b"IHDR", b"")) != 13:
         raise damaged("PNG", "it has no IHDR chunk of 13 bytes")
     width, height, bits, colour_type, methods, interlace = struct.unpack(">IIBBHB", chunks[b"IHDR"])
@@ -172,15 +179,11 @@ def _header(*describing: bytes) -> Png:
 
 def _inflate(payloads: Sequence[bytes], size: int) -> Pixels:
     """A row of `size` bytes for each."""
-    raws = []
-    for payload in payloads:
-        inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
-        try:
-            raws.append(raw := inflater.decompress(payload, size + 1))
-        except igzip_lib.IsalError as error:  # type: ignore[misc]
-            raise damaged("PNG", f"its rows do not inflate: {error}") from None
-        if len(raw) != size or not inflater.eof:
-            raise damaged(
-                "PNG", f"its rows do not end at the {size:,} bytes that its header implies"
-            )
-    return np.frombuffer(b"".join(raws), np.uint8).reshape(len(raws), size)
+    problem = f"its rows do not inflate to the {size:,} bytes that its header implies"
+    try:  # With no Python between the calls, other threads seldom find the GIL taken.
+        raws = b"".join(map(zlib_decompress, payloads, repeat(size)))
+    except DeflateError:
+        raise damaged("PNG", problem) from None
+    if len(raws) != size * len(payloads):  # None is longer.
+        raise damaged("PNG", problem)
+    return np.frombuffer(raws, np.uint8).reshape(len(payloads), size)

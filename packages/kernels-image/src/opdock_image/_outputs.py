@@ -1,0 +1,38 @@
+"""Memory for batches of pixels, which is used again once nothing refers to it.
+
+The allocator hands blocks this large back to the system, and to clear new ones can take a third
+as long as to decode JPEGs into them.
+"""
+
+import math
+import weakref
+from collections import deque
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from opdock_image._header import Pixels
+
+_SMALLEST, _LARGEST = 1 << 19, 1 << 26
+
+_spare: deque[Pixels] = deque(maxlen=4)  # It needs no lock, so a finalizer may add to it.
+
+
+def empty(shape: tuple[int, ...], dtype: DTypeLike) -> Pixels:
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if not _SMALLEST <= size <= _LARGEST:
+        return np.empty(shape, dtype)
+    memory = _memory(size)
+    lent = np.frombuffer(memory.data, dtype)  # Every view keeps this array as its base.
+    weakref.finalize(lent, _spare.append, memory).atexit = False
+    return lent.reshape(shape)
+
+
+def _memory(size: int) -> Pixels:
+    with suppress(IndexError):  # Other threads took them.
+        for _ in range(len(_spare)):
+            if len(memory := _spare.pop()) == size:
+                return memory
+            _spare.appendleft(memory)
+    return np.empty(size, np.uint8)
