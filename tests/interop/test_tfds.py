@@ -38,6 +38,12 @@ def saved(mode, kind, height=6, width=5):
     return file.getvalue()
 
 
+def animated(count):
+    first, *rest = map(PIL.Image.fromarray, numbers("uint8", count, 6, 5, 3))
+    first.save(file := BytesIO(), "GIF", save_all=True, append_images=rest)
+    return file.getvalue()
+
+
 def tensor(shape, dtype, **options):
     def make(i):
         return numbers(dtype, *((i + a) % 3 if n is None else n for a, n in enumerate(shape)))
@@ -140,6 +146,7 @@ KINDS = {
             ),
         ),
         mask=(F.LabeledImage(labels=["sky", "road"]), lambda i: numbers("uint8", 2, 2, 1)),
+        animation=(F.Image(shape=(None, 6, 5, 3)), lambda i: animated(2 + i % 2)),
         video=(F.Video((None, 4, 4, 3)), lambda i: list(numbers("uint8", i % 3 + 1, 4, 4, 3))),
     ),
     "language": group(

@@ -80,7 +80,8 @@ class Image(_Labelled):
 
         if self.dtype == "float32":  # A float's four bytes are stored as one RGBA pixel.
             return decode_image(strings, channels=4).view("<f4")
-        return decode_image(strings, channels=self.shape[-1] or 0, dtype=self.dtype)
+        has_frames = len(self.shape) == 4
+        return decode_image(strings, self.shape[-1], self.dtype, expand_animations=has_frames)
 
 
 @dataclass(frozen=True)

@@ -127,7 +127,8 @@ class _Node:
 
     def _image(self, kind: str, shape: Shape) -> Image:
         dtype, label = self._dtype("uint8"), self.fields.child("label")
-        if len(shape) != 3 or (shape[2] or 0) > 4 or dtype not in ("uint8", "uint16", "float32"):
+        is_shaped = len(shape) in (3, 4) and (shape[-1] or 0) <= 4  # An animation has 4 axes.
+        if not is_shaped or dtype not in ("uint8", "uint16", "float32"):
             raise self.fields.error(f"is {dtype} of shape {shape}, which no image is")
         count = self._size("num_classes", label.find("num_classes")) or 0
         return Image(kind, shape, dtype, num_classes=count, names_file=self._labels())
