@@ -126,6 +126,13 @@ class Format(Reader):
         """The same records as `read`, with no object for each. Tell `request` of damage."""
         raise UnimplementedError(f"{type(self).__name__} needs a method read or chunks.")
 
+    def records_in(self, data: bytes) -> Chunk | None:
+        """The sound records that `data` starts with, where small files lie in it end to end.
+
+        Only for a format whose positions are byte offsets, and whose files can be joined so.
+        """
+        return None
+
     def index(
         self, paths: Sequence[str], stored: Any = None, max_open_files: int = 128
     ) -> RecordIndex | None:

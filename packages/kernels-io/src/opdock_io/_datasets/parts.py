@@ -106,6 +106,7 @@ class PartReader:
             (part.file, *later_files),
             supply.claimed,
             supply.watch,
+            supply.snapshot.statistics,
         )
         self._pool, self._part = supply.pool, part
         self._loaded: deque[Records] = deque()

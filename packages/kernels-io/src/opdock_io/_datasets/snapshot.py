@@ -33,25 +33,26 @@ class Snapshot:
         self._paths, self._is_remote = paths, is_remote(paths[0])
         self._samples: dict[int, bytes] = {}
         self._compressions: dict[object, str] = {}
-        self._statistics: list[FileStatistics | None] = []
+        #: Empty until it is taken.
+        self.statistics: list[FileStatistics | None] = []
         self._time = 0
 
     def sizes(self) -> list[int]:
         """A file that has gone counts as empty here, and is an error when it is read."""
         self.take()
-        return [each.length if each else 0 for each in self._statistics]
+        return [each.length if each else 0 for each in self.statistics]
 
     def stamps(self) -> list[tuple[int, int]]:
         self.take()
-        return [(each.length, each.mtime_nsec) if each else (0, 0) for each in self._statistics]
+        return [(each.length, each.mtime_nsec) if each else (0, 0) for each in self.statistics]
 
     def take(self) -> None:
-        if self._statistics:
+        if self.statistics:
             return
         self._time, found = time.time_ns(), statistics_of(self._paths)
         if isinstance(given := as_given(self._paths), Expansion):
             given.forget()  # The next pass must look for itself.
-        self._statistics = found
+        self.statistics = found
 
     def sample(self, files: Sequence[int]) -> None:
         """Only the bytes tell an append from a longer file in its place, so some are kept."""
@@ -60,7 +61,7 @@ class Snapshot:
             return
         last, steps = len(files) - 1, _MOST_SAMPLES - 1
         for file in {files[last * step // steps] for step in range(_MOST_SAMPLES)}:
-            if (each := self._statistics[file]) and each.length and not each.is_directory:
+            if (each := self.statistics[file]) and each.length and not each.is_directory:
                 with suppress(NotFoundError, PermissionDeniedError):  # Raised in its turn.
                     head, now = self._head(file)
                     if now is None or now == each:
@@ -85,7 +86,7 @@ class Snapshot:
         """`items`, from `file`, which is looked at again after `every` so many."""
         request.opened, count = None, 0
         if self._is_remote:
-            request.expected = self._statistics[file]
+            request.expected = self.statistics[file]
         try:
             for item in items:
                 if not count:
@@ -114,11 +115,11 @@ class Snapshot:
             self._check(file, now)
 
     def _size(self, file: int) -> int:
-        return each.length if (each := self._statistics[file]) else 0
+        return each.length if (each := self.statistics[file]) else 0
 
     def _check_in_place(self, file: int) -> None:
         """A file that is open stays whole when another takes its name."""
-        old, now = self._statistics[file], stat_if_present(self._paths[file])
+        old, now = self.statistics[file], stat_if_present(self._paths[file])
         if old and now and old.identity is not None and old.identity == now.identity:
             self._check(file, now)
 
@@ -131,7 +132,7 @@ class Snapshot:
             ) from None
 
     def _is_same(self, file: int, now: FileStatistics) -> bool:
-        old = self._statistics[file]
+        old = self.statistics[file]
         if old is None or old == now or old.length == now.length == 0:
             return True
         if self._is_remote:
@@ -146,7 +147,7 @@ class Snapshot:
     def _samples_hold(self) -> bool:
         """Whether the sampled files that are still in place start as they did."""
         for file, sample in self._samples.items():
-            old, now = self._statistics[file], stat_if_present(self._paths[file])
+            old, now = self.statistics[file], stat_if_present(self._paths[file])
             has_changed = old and now and old != now and old.identity == now.identity
             if has_changed and not self._head(file)[0].startswith(sample):
                 return False

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypeGuard, TypeVar
 
 import opdock
 from opdock.errors import DataLossError, InvalidArgumentError, OpError, add_note
+from opdock_io._formats.small_files import Known, read_together
 from opdock_io._native.records import FILE, NEXT, NO_RECORDS, NUMBER, Records
 
 T = TypeVar("T")
@@ -30,7 +31,8 @@ class Cursor(opdock.Resource):
     """A place in `files`, of `paths`. A file is open from its first read to its end, or `close`.
 
     `request` says where to start in the first, and is changed for each of the others. `claimed`
-    has the numbers that the records of each of `paths` should have.
+    has the numbers that the records of each of `paths` should have. With `known`, small files
+    may be read together.
     """
 
     def __init__(
@@ -41,16 +43,19 @@ class Cursor(opdock.Resource):
         files: Sequence[int] = (0,),
         claimed: Sequence[range] | None = None,
         watch: Watch = unwatched,
+        known: Known = (),
     ) -> None:
         paths = paths or [request.path]
-        each_file = _each_file(request, paths, files, claimed)
-        if gives_chunks(reader):
-            self.chunks = _from_chunks(reader, request, paths, each_file, watch)
-            if len(files) > 1:
-                self.chunks = _grouped(self.chunks, request.size, attrgetter("size"), Records.join)
-        else:
-            found, join = _records(reader, request, each_file, watch), partial(_joined, paths)
+        if not gives_chunks(reader):
+            found = _records(reader, request, _each_file(request, paths, files, claimed), watch)
+            join = partial(_joined, paths)
             self.chunks = _grouped(found, request.size, lambda each: len(each[0]), join)
+        elif len(files) > 1:
+            chunks = _from_small_files(reader, request, paths, files, claimed, watch, known)
+            self.chunks = _grouped(chunks, request.size, attrgetter("size"), Records.join)
+        else:
+            each_file = _each_file(request, paths, files, claimed)
+            self.chunks = _from_chunks(reader, request, paths, each_file, watch)
 
     def close(self) -> None:
         self.chunks.close()
@@ -124,6 +129,29 @@ def _from_chunks(
             note_place(error, reader, request.path, position)
             raise
         request.number = number
+
+
+def _from_small_files(
+    reader: opdock.Format,
+    request: opdock.ChunkRequest,
+    paths: Sequence[str],
+    files: Sequence[int],
+    claimed: Sequence[range] | None,
+    watch: Watch,
+    known: Known,
+) -> Iterator[Records]:
+    """Whole files. One is tried alone first, since all that are read in vain are read twice."""
+    tried = files[:1] if known and type(reader).records_in is not opdock.Format.records_in else ()
+    while tried:
+        records, count = read_together(reader, paths, tried, known, claimed, request.size)
+        if not count:
+            break
+        yield records
+        tried = files = files[count:]
+    if files:
+        request.path = paths[files[0]]
+        each_file = _each_file(request, paths, files, claimed)
+        yield from _from_chunks(reader, request, paths, each_file, watch)
 
 
 def _records(

@@ -29,7 +29,7 @@ MOST_CELLS = 1 << 18  # Bounds the memory of a chunk of small records under a wi
 _NEED_NO_FINISH = FixedLenFeature, RaggedFeature
 
 
-class Spec:
+class KeyedFeatures:
     """Features, the table of their keys, and the slot of each in that table."""
 
     def __init__(self, features: Features) -> None:
@@ -55,7 +55,7 @@ def key_of(name: str, feature: Feature) -> str:
 
 class ExampleDecoder(Decoder):
     def __init__(self, features: Features, pads: bool = True) -> None:
-        self._spec = spec = Spec(features)
+        self._spec = spec = KeyedFeatures(features)
         self._pads = pads
         #: For each feature, one that gives its column the right form.
         self._forms = [

@@ -11,7 +11,13 @@ from opdock.errors import InvalidArgumentError
 from opdock_io._examples.parsing.absence import missing_error
 from opdock_io._examples.parsing.decode import Column, Plan
 from opdock_io._examples.parsing.decoder import Decoder, batch_slices
-from opdock_io._examples.parsing.examples import MOST_CELLS, ExampleDecoder, Spec, dicts, split
+from opdock_io._examples.parsing.examples import (
+    MOST_CELLS,
+    ExampleDecoder,
+    KeyedFeatures,
+    dicts,
+    split,
+)
 from opdock_io._examples.parsing.keys import KeyTable
 from opdock_io._examples.parsing.locate import (
     FEATURE_LISTS,
@@ -77,7 +83,7 @@ class _ListsBySpec:
     """Its methods give the `feature_lists` and the `lengths` of each element."""
 
     def __init__(self, features: Features) -> None:
-        self._spec = Spec(features)
+        self._spec = KeyedFeatures(features)
         self._plans = {}
         for name, feature in features.items():
             if isinstance(feature, FixedLenFeature):

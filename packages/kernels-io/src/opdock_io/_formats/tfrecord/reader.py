@@ -51,6 +51,12 @@ class TFRecordReader(opdock.Format):
                         request.report(problem, "whatever followed")
                     return
 
+    def records_in(self, data: bytes) -> opdock.Chunk | None:
+        if self.compression not in ("auto", "none"):
+            return None
+        bounds = framing.frame(np.frombuffer(data, np.uint8), 0).bounds
+        return opdock.Chunk(data, *framing.spans_of(bounds, _NO_BOUNDS, 0))
+
     def index(
         self, paths: Sequence[str], stored: Any = None, max_open_files: int = 128
     ) -> opdock.RecordIndex:
