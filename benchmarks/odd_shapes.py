@@ -49,7 +49,9 @@ def _workloads(folder: Path) -> Iterator[Workload]:
     lengths = rng.integers(10, 90, 16_000)
     yield write("Many short strings", {"w": ragged(words, lengths)}, io.RaggedFeature("string"))
     many = {"w": words[: 200 * 5000].reshape(-1, 200)}
-    yield write("200 short strings", many, io.FixedLenFeature([200], "string"))
+    yield write("200 short strings, of 1,000 words", many, io.FixedLenFeature([200], "string"))
+    unique = np.array([b"word%d" % i for i in range(10**6)], object).reshape(-1, 200)
+    yield write("200 short strings, none twice", {"w": unique}, io.FixedLenFeature([200], "string"))
     floats = {"x": rng.random((10_000, 4_096), np.float32)}
     yield write("4,096 floats", floats, io.FixedLenFeature([4_096], "float32"), batch_size=64)
     hashes = ragged(rng.integers(-(2**63), 2**63, 10**7), rng.integers(1, 200, 40_000))

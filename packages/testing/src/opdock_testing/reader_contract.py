@@ -133,6 +133,14 @@ class ReaderContract:
                 assert (chunk.offsets >= 0).all()
                 assert list(map(len, chunk.records())) == chunk.lengths.tolist()
 
+    def test_records_in_equals_read_of_each_file(self, file: tuple[str, list[bytes]]) -> None:
+        reader, (path, _) = self._format_with("records_in"), file
+        data, items = Path(path).read_bytes(), list(reader.read(path, 0))
+        if chunk := reader.records_in(data * 2):
+            again = [(record, position + len(data)) for record, position in items]
+            found = _items([chunk])
+            assert found == (items + again)[: len(found)]
+
     @pytest.mark.parametrize("size", [7, 1 << 21])
     def test_chunks_tell_the_request_of_damage(
         self, file: tuple[str, list[bytes]], size: int

@@ -12,6 +12,7 @@ from opdock_io._examples.parsing.decode import Column, Plan
 from opdock_io._examples.parsing.decoder import Decoder, batch_slices
 from opdock_io._examples.parsing.keys import OUTLASTS, KeyTable
 from opdock_io._examples.parsing.locate import VALUE, locate
+from opdock_io._examples.parsing.values import STRING
 from opdock_io._native.records import Records
 from opdock_io._rows import Rows
 from opdock_io.columns import Sparse
@@ -26,6 +27,7 @@ from opdock_io.features import (
 )
 
 MOST_CELLS = 1 << 18  # Bounds the memory of a chunk of small records under a wide spec.
+_CELLS_IN_STRING = 4  # Each is an object too.
 _NEED_NO_FINISH = FixedLenFeature, RaggedFeature
 
 
@@ -65,8 +67,7 @@ class ExampleDecoder(Decoder):
         columns = [_column(name, spec.slots[name], f) for name, f in spec.features.items()]
         self._plan = Plan(columns, VALUE)
         self._has_sparse = any(isinstance(f, VarLenFeature) for f in spec.features.values())
-        cells = sum(1 if c.is_ragged else max(1, math.prod(c.shape)) for c in columns)
-        self.most_records = min(self.most_records, MOST_CELLS // max(1, cells))
+        self.most_records = min(self.most_records, MOST_CELLS // max(1, sum(map(_cells, columns))))
         for name, feature in spec.features.items():
             # As in TensorFlow, which joins Examples by protobuf's rules only for the other two.
             if isinstance(feature, FixedLenFeature | FixedLenSequenceFeature):
@@ -118,6 +119,11 @@ def _column(name: str, slot: int, feature: Feature) -> Column:
             )
         return column._replace(shape=tuple(feature.shape), is_required=not feature.allow_missing)
     return column
+
+
+def _cells(column: Column) -> int:
+    values = 1 if column.is_ragged else max(1, math.prod(column.shape))
+    return values * (_CELLS_IN_STRING if column.kind == STRING else 1)
 
 
 def finish(feature: Feature, column: Any) -> Any:
