@@ -32,12 +32,16 @@ ENTRY_THEN_KEY = 0x000A000A  # The tags of both, each before a byte of size.
 _VALUE_TAG = 0x12
 
 
-def no_guesses(records: Records) -> Ints:
+def room_for_guesses(records: Records) -> Ints:
     """A power of two of rows: as many as a record is likely to have entries, if any can help."""
     entries = min(records.size // len(records) // 16, _MOST_ROWS - 1) if len(records) > 1 else 0
-    guesses = np.empty(_ROW_SIZE // 8 << entries.bit_length(), np.int64)
-    guesses.fill(_NO_KEY)
-    return guesses
+    return np.empty(_ROW_SIZE // 8 << entries.bit_length(), np.int64)
+
+
+@inlined
+def forget(guesses: Ints) -> None:
+    for row in range(0, 8 * len(guesses), _ROW_SIZE):
+        store64(guesses, row + _KEY_SIZE, _NO_KEY)
 
 
 @inlined

@@ -10,9 +10,10 @@ from opdock.errors import InvalidArgumentError
 from opdock_io._examples.parsing.guesses import (
     ENTRY_THEN_KEY,
     follow,
+    forget,
     next_row,
-    no_guesses,
     remember,
+    room_for_guesses,
 )
 from opdock_io._examples.parsing.keys import ABSENT, OUTLASTS, KeyTable, add_key, find_key
 from opdock_io._examples.parsing.wire import DELIMITED, MALFORMED, make_span, read_field, tag_of
@@ -66,7 +67,7 @@ def find_all_keys(records: Records, field: int = FEATURES) -> KeyTable:
 def _walk(
     records: Records, field: int, table: KeyTable, spans: Ints, added: int
 ) -> tuple[int, int, bool]:
-    guesses = no_guesses(records)
+    guesses = room_for_guesses(records)
     return _locate(records.rows, field, table.buckets, table.keys, guesses, spans, added)
 
 
@@ -173,6 +174,7 @@ def _locate(
     Returns how many records are done, the result for the last, and whether any had other fields.
     """
     is_not_inlined()
+    forget(guesses)
     row_size, has_others = 8 * spans.shape[1], False
     for i in range(len(rows)):
         prefetch_record(rows, i + _PREFETCH_DISTANCE)
