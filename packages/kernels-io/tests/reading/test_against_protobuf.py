@@ -13,6 +13,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 import opdock_io as io
 from opdock import errors
+from opdock.errors import InvalidArgumentError
 from opdock_protos.example import Example, SequenceExample
 
 RUNS = int(os.environ.get("OPDOCK_FUZZ_RUNS", 1500))
@@ -327,3 +328,24 @@ def test_strings_that_repeat_are_one_object_with_a_reference_for_each():
     held = sys.getrefcount(word)
     del words
     assert held - sys.getrefcount(word) == 600
+
+
+def test_fuzz_columns_of_single_integers(rng):
+    """Any 1 to 10 bytes stand where a varint should, after a record with a sound one."""
+
+    def example(packed):
+        feature = delimited(3, delimited(1, packed))
+        return delimited(1, delimited(1, delimited(1, b"x") + delimited(2, feature)))
+
+    spec = {"x": io.FixedLenFeature([], "int64")}
+    for _ in range(RUNS):
+        value = rng.getrandbits(rng.randrange(1, 65))
+        packed = bytearray(varint(value))
+        if is_flawed := rng.random() < 0.3:
+            packed[rng.randrange(len(packed))] ^= 0x80
+        records = [example(varint(rng.choice([5, -5]))), example(packed)]
+        if is_flawed:
+            with pytest.raises(InvalidArgumentError):
+                io.parse_example(records, spec)
+        else:
+            assert io.parse_example(records, spec)["x"].view(np.uint64)[1] == np.uint64(value)

@@ -29,11 +29,13 @@ from opdock_io._native.jit import (
     primitive,
     store64,
 )
+from opdock_io._native.pages import prefer_huge_pages
 from opdock_io._native.repeats import NEW, earlier_equals
 
 BYTES_HEADER = bytes.__basicsize__ - 1
 _OBJECT_HEADER, _TUPLE_HEADER = object.__basicsize__, tuple.__basicsize__
 _LARGE = 4096  # Strings from this size on are copied without the GIL.
+_HUGE = 32 << 20  # From this size on, glibc maps new memory for each.
 
 
 def _check_layouts() -> None:
@@ -89,10 +91,12 @@ def string_at(tuple_identity: int, i: int) -> tuple[int, int]:
 def to_bytes(spans: Ints) -> NDArray[np.object_]:
     """An array of `bytes`, from rows that start with an address and a length."""
     strings = np.empty(len(spans), object)
-    large = _create_strings(spans, earlier_equals(spans), id(strings))
-    if large < 0:
+    largest = _create_strings(spans, earlier_equals(spans), id(strings))
+    if largest < 0:
         raise MemoryError
-    if large:
+    for string in strings[spans[:, 1] >= _HUGE] if largest >= _HUGE else ():
+        prefer_huge_pages(contents_address(string), len(string))
+    if largest >= _LARGE:
         _fill_large_strings(spans, id(strings))
     return strings
 
@@ -121,9 +125,9 @@ def _retain(context: Any, builder: Any, identity: Any) -> None:
 
 @compiled(TABLE, INTS, INT, nogil=False)
 def _create_strings(spans: Ints, earlier: Ints, array_identity: int) -> int:
-    """Returns how many strings are large and still unset, or -1 if memory ran out."""
+    """Large ones are left unset. Returns the size of the largest, or -1 if memory ran out."""
     slots = memory_at(data_address(array_identity), 8 * len(spans))
-    large = 0
+    largest = 0
     for i in range(len(spans)):
         if len(earlier) and earlier[i] != NEW:
             string = load64(slots, 8 * earlier[i])
@@ -133,10 +137,10 @@ def _create_strings(spans: Ints, earlier: Ints, array_identity: int) -> int:
             string = new_bytes(0 if is_large else spans[i, 0], spans[i, 1])
             if string == 0:
                 return -1
-            large += is_large
+            largest = max(largest, spans[i, 1])
         release(load64(slots, 8 * i))
         store64(slots, 8 * i, string)
-    return large
+    return largest
 
 
 @compiled(TABLE, INT)

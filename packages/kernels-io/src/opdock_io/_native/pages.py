@@ -68,6 +68,13 @@ def fault_in(buffer: memoryview) -> None:
                     _advise(reference(), _NOT_HUGE)
 
 
+def prefer_huge_pages(address: int, size: int) -> None:
+    """For memory that another allocator has just mapped."""
+    if sys.platform == "linux" and _wants_huge_pages():
+        before = address % mmap.PAGESIZE
+        _madvise(address - before, before + size, _HUGE)
+
+
 class _Page:
     """A huge page's worth of a map, whose memory goes back when this does."""
 

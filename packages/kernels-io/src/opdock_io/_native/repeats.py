@@ -26,7 +26,7 @@ _NOT_SOUGHT = np.empty(0, np.int64)
 
 
 def earlier_equals(spans: Ints) -> Ints:
-    """For each (address, length), the index of an equal before it, or NEW. Empty, if all are new.
+    """For each (address, length), the index of an equal before it, or NEW. Empty for a few.
 
     It may miss a repeat, where another string has taken its place in the table.
     """

@@ -18,7 +18,7 @@ from opdock_io._native.jit import (
     trailing_zeros,
 )
 
-_MAX_SIZE = 10
+MAX_SIZE = 10
 HIGH_BITS = 0x8080808080808080 - (1 << 64)
 # Short varints are stored a group at a time, to spare branches. So the last group of a block may
 # store too many, and load from up to _REACH bytes past the block's start.
@@ -65,7 +65,7 @@ def read_varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
     """The value and the offset after it. That offset is past `end` if the varint is malformed."""
     is_not_inlined()
     value = 0
-    for i in range(min(_MAX_SIZE, end - at)):
+    for i in range(min(MAX_SIZE, end - at)):
         byte = load8(data, at + i)
         value |= (byte & 0x7F) << 7 * i
         if byte < 0x80:
@@ -85,6 +85,17 @@ def varint_of_word(word: int) -> int:
     word = word & 0x007F007F007F007F | (word & 0x7F007F007F007F00) >> 1
     word = word & 0x00003FFF00003FFF | (word & 0x3FFF00003FFF0000) >> 2
     return word & 0x000000000FFFFFFF | (word & 0x0FFFFFFF00000000) >> 4
+
+
+@inlined
+def varint_ending_at(data: Bytes, end: int, size: int) -> tuple[bool, int]:
+    """Whether the 1 to MAX_SIZE bytes before `end` are one varint, and its value."""
+    extra = max(0, size - 8)
+    low = word_ending_at(data, end - extra, size - extra)
+    high = shift_right(word_ending_at(data, end, 2), 16 - 8 * extra)
+    low_bits = HIGH_BITS if extra else continuation_bits(size)
+    is_sound = (low & HIGH_BITS == low_bits) & (high & 0x8080 == (extra >> 1) << 7)
+    return is_sound, varint_of_word(low) | varint_of_word(high) << 56
 
 
 @inlined
@@ -128,10 +139,10 @@ def decode_varints(data: Bytes, start: int, end: int, out: Bytes, to: int) -> bo
             last_bytes &= last_bytes - 1
             if following - start <= 8:
                 store64(out, to, word_ending_at(data, following, following - start))
-            elif following - start <= _MAX_SIZE:
-                squeeze(out, unsqueezed, to)
-                high = varint_of_word(word_ending_at(data, following, following - start - 8))
-                store64(out, to, varint_of_word(load64(data, start)) | high << 56)
+            elif following - start <= MAX_SIZE:
+                if unsqueezed < to:
+                    squeeze(out, unsqueezed, to)
+                store64(out, to, varint_ending_at(data, following, following - start)[1])
                 unsqueezed = to + 8
             else:
                 return False

@@ -15,9 +15,18 @@ from opdock_io._native.jit import (
     store64,
 )
 from opdock_io._native.records import extent_of
-from opdock_io._native.varints import HIGH_BITS, continuation_bits, squeeze, word_ending_at
+from opdock_io._native.varints import (
+    HIGH_BITS,
+    MAX_SIZE,
+    continuation_bits,
+    squeeze,
+    varint_ending_at,
+    word_ending_at,
+)
 
 _LONGEST_STRING = 123  # With one more byte, the outermost header would need two for its size.
+# INT64 takes only integers that fit a word as varints. This takes negative ones and hashes too.
+_ANY_INT64 = INT64 + 4
 
 
 @inlined
@@ -40,9 +49,10 @@ def read_singles(
         return _read_run(rows, spans, field, slot, FLOAT, target, i, stop)
     if kind == STRING:
         return _read_run(rows, spans, field, slot, STRING, target, i, stop)
-    stop = _read_run(rows, spans, field, slot, INT64, target, i, stop)
-    squeeze(memory_at(target, 8 * stop), 8 * i, 8 * stop)
-    return stop
+    reached = _read_run(rows, spans, field, slot, INT64, target, i, stop)
+    if reached > i:
+        squeeze(memory_at(target, 8 * reached), 8 * i, 8 * reached)
+    return _read_run(rows, spans, field, slot, _ANY_INT64, target, reached, stop)
 
 
 @inlined
@@ -60,12 +70,13 @@ def _read_run(
 
 @inlined
 def _read_single(data: Bytes, span: int, field: int, kind: int, out: Bytes) -> bool:
-    """The value is behind three headers, which one load tests. An integer is left for `squeeze`."""
+    """The value is behind three headers, which one load tests. An INT64 is left for `squeeze`."""
     start, end = ends_of(span)
     size = end - start - 6
-    if not (size == 4 if kind == FLOAT else 0 < size <= (8 if kind == INT64 else _LONGEST_STRING)):
+    longest = 8 if kind == INT64 else MAX_SIZE if kind == _ANY_INT64 else _LONGEST_STRING
+    if not (size == 4 if kind == FLOAT else 0 < size <= longest):
         return False
-    tags = tag_of(field, DELIMITED) | tag_of(kind, DELIMITED) << 16 | 0x0A << 32
+    tags = tag_of(field, DELIMITED) | tag_of(kind & 3, DELIMITED) << 16 | 0x0A << 32
     if load64(data, start - 2) >> 16 & 0xFFFFFFFFFFFF != tags + nested_sizes(size):
         return False
     if kind == STRING:
@@ -74,6 +85,11 @@ def _read_single(data: Bytes, span: int, field: int, kind: int, out: Bytes) -> b
     elif kind == FLOAT:
         if len(out):
             store32(out, 0, load32(data, end - 4))
+    elif kind == _ANY_INT64:
+        is_sound, value = varint_ending_at(data, end, size)
+        if not is_sound:
+            return False
+        store64(out, 0, value)
     else:
         word = word_ending_at(data, end, size)
         if word & HIGH_BITS != continuation_bits(size):
