@@ -4,6 +4,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -96,12 +97,26 @@ class RecordIndex(ABC):
     def __len__(self) -> int:
         return sum(self.counts)
 
+    @cached_property
+    def firsts(self) -> _Ints:
+        """The index of each file's first record, and then the number of all."""
+        return np.cumsum([0, *self.counts], dtype=np.int64)
+
+    def locate(self, indices: Any) -> tuple[Any, Any]:
+        """For an index, or an array of them: which file has the record, and its number there."""
+        files = self.firsts.searchsorted(indices, "right") - 1
+        return files, indices - self.firsts[files]
+
     @abstractmethod
     def take(self, indices: _Ints) -> Chunk:
         """The checked records at `indices`, which are in range, in any order, and may repeat."""
 
     def record(self, index: int) -> bytes:
         return self.take(np.array([index], np.int64)).records()[0]
+
+    def records(self, indices: _Ints) -> list[bytes] | None:
+        """What `take` gives, as `bytes`, where that is quicker than to copy them out of a chunk."""
+        return None
 
     def positions(self, file: int) -> _Ints | None:
         """Where `read` starts each record of a file, ascending. It lets a shuffle cut the file."""

@@ -1,12 +1,16 @@
+import gc
 import os
 import pickle
 import random
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
+import opdock
 import opdock_io as io
 from opdock import errors
 from opdock_testing import MemoryFileSystem, isolated_runtime
@@ -77,12 +81,102 @@ def test_features_give_examples_and_batches():
         io.IndexedRecords("e-*", {"other": features["id"]})[8]
 
 
-def test_every_byte_of_a_record_is_checked(write):
-    clean = Path(write("a", [b"one", b"two", b"six"])).read_bytes()
+def test_one_example_is_as_it_is_in_a_list():
+    rng = random.Random(0)
+    values = {
+        "int64": lambda: rng.getrandbits(40),
+        "float32": rng.random,
+        "string": lambda: b"s" * rng.randrange(9),
+    }
+    features, counts = {}, {}
+    for dtype, value in values.items():
+        for name, feature, count in [
+            ("scalar", io.FixedLenFeature([], dtype), [1]),
+            ("grid", io.FixedLenFeature([2, 3], dtype), [6]),
+            ("none", io.FixedLenFeature([2, 0], dtype), [0]),
+            ("default", io.FixedLenFeature([2], dtype, [value(), value()]), [0, 2]),
+            ("ragged", io.RaggedFeature(dtype), [0, 1, 5]),
+            ("pairs", io.FixedLenSequenceFeature([2], dtype, allow_missing=True), [0, 2, 6]),
+        ]:
+            features[f"{name} {dtype}"], counts[f"{name} {dtype}"] = feature, count
+    with io.RecordWriter("e") as writer:
+        for _ in range(60):
+            drawn = {key: rng.choice(counts[key]) for key in rng.sample(list(counts), len(counts))}
+            row = {
+                key: [values[key.split()[1]]() for _ in range(n)] for key, n in drawn.items() if n
+            }
+            writer.write(io.encode_example(row))
+    for spec in ({}, features, features | {"ragged int64": io.VarLenFeature("int64")}):
+        records = io.IndexedRecords("e", spec)
+        with ThreadPoolExecutor(4) as pool:
+            singly = list(pool.map(records.__getitem__, range(60)))
+        assert repr(singly) == repr(records.__getitems__(range(60)))
+        assert repr(pickle.loads(pickle.dumps(records))[7]) == repr(singly[7])
+
+
+def test_what_is_no_example_is_named(write):
+    records = io.IndexedRecords(write("a", [b"", b"\xff"]), {"x": io.RaggedFeature("int64")})
+    with pytest.raises(errors.InvalidArgumentError, match="a: record 1 is not an Example"):
+        records[1]
+
+
+def test_large_records_are_ordinary_bytes(write):
+    rng = random.Random(0)
+    expected = [rng.randbytes(size) for size in (0, 1, 5, *[100_000] * 57)]
+    paths = [write(f"f{at}", expected[at : at + 6]) for at in range(0, 60, 6)]
+    records, order = io.IndexedRecords(paths, max_open_files=8), rng.choices(range(60), k=400)
+    assert list(records) == expected
+    assert records[[]] == []
+    for found in (records[order], [records[i] for i in order]):
+        assert [(hash(each), each) for each in found] == [
+            (hash(expected[i]), expected[i]) for i in order
+        ]
+    # Python reads a number up to the NUL that follows every `bytes`.
+    digits = io.IndexedRecords(write("digits", [b"%d" % i for i in range(200)]))
+    assert [float(digits[i]) for i in range(200)] == list(range(200))
+
+
+@pytest.mark.parametrize("size", [3, 100_000])
+def test_look_ups_leak_no_memory(write, size):
+    records = io.IndexedRecords(write("a", [bytes(size)] * 2))
+    records[0], records[[0]]
+    os.truncate("a", size + 20)
+    tracemalloc.start()
+    for _ in range(2000):
+        records[0]
+    for index in [1, [0, 1]] * 50:
+        with pytest.raises(errors.DataLossError):
+            records[index]
+    gc.collect()
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 50_000
+
+
+@pytest.mark.parametrize("files", [1, 40])
+def test_building_an_index_takes_little_more_than_the_index(write, files):
+    one = Path(write("a", [b""])).read_bytes()
+    for file in range(files):
+        Path(f"f{file}").write_bytes(one * (4_000_000 // files))
+    io.IndexedRecords("a")
+    tracemalloc.start()
+    with (
+        mock.patch.object(type(opdock.env()), "num_schedulable_cpus", return_value=1),
+        mock.patch("opdock_io._formats.tfrecord.scan.reserve"),  # It takes only addresses.
+    ):
+        records = io.IndexedRecords("f*")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 11 * len(records)
+
+
+@pytest.mark.parametrize("last", [b"six", bytes(100_000)], ids=["small", "large"])
+def test_every_byte_of_a_record_is_checked(write, last):
+    clean = Path(write("a", [b"one", b"two", last])).read_bytes()
     records = io.IndexedRecords("a")
     for at in range(19, 38):
         Path("a").write_bytes(clean[:at] + bytes([clean[at] ^ 1]) + clean[at + 1 :])
-        assert (records[0], records[[2]]) == (b"one", [b"six"])
+        assert (records[0], records[[2]]) == (b"one", [last])
         for index in (1, [2, 1], np.s_[:]):
             with pytest.raises(errors.DataLossError, match="a: record 1 at byte 19"):
                 records[index]

@@ -11,7 +11,7 @@ import pytest
 
 import opdock
 from opdock_io._formats import lines
-from opdock_io._formats.tfrecord import dali, framing, index, scan
+from opdock_io._formats.tfrecord import dali, framing, look_up, scan
 from opdock_io._native.objects import contents_address
 
 RUNS = int(os.environ.get("OPDOCK_FUZZ_RUNS", 1500))
@@ -91,9 +91,9 @@ def test_fuzz_indexing(damaged_files, tfrecord):
         assert ends[:count].tolist() == [end for _, end in expected]
         piece = (data[: expected[0][1]] if expected else data).ljust(16)
         is_sound = is_one_record(tfrecord, piece)
-        assert index._is_sound(contents_address(piece), len(piece)) == is_sound
+        assert look_up.is_sound(contents_address(piece), len(piece)) == is_sound
         spans = np.array([[12], [len(piece) - 16]], np.int64)
-        assert index._first_unsound(array_of(piece), *spans) == (-1 if is_sound else 0)
+        assert look_up.first_unsound(array_of(piece), *spans) == (-1 if is_sound else 0)
         sound += is_sound
     assert sound > RUNS // 10
 
@@ -121,3 +121,12 @@ def test_fuzz_line_splitting(rng, mutated):
         assert lines._split_lines(array_of(text), table, 0) == len(text)
         expected = [line.removesuffix(b"\r") for line in text.removesuffix(b"\n").split(b"\n")]
         assert opdock.Chunk(text, *table).records() == expected
+
+
+def test_checksums_of_every_length_around_the_wide_loops(rng, tfrecord):
+    for size in [*range(500, 530), *range(2030, 2600), 110_001]:
+        data = tfrecord.frame([rng.randbytes(size)])
+        assert framing.frame(array_of(data), 0).bounds.tolist() == [0, len(data)]
+        at = rng.randrange(12, len(data))
+        damaged = data[:at] + bytes([data[at] ^ 1 << rng.randrange(8)]) + data[at + 1 :]
+        assert framing.frame(array_of(damaged), 0).status == framing.BAD_PAYLOAD

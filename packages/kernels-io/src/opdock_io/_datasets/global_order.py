@@ -115,7 +115,6 @@ class _Fetcher:
         self, source: GlobalSource, index: opdock.RecordIndex, snapshot: Snapshot, pass_number: int
     ) -> None:
         self._source, self._index, self._pass = source, index, pass_number
-        self._firsts = np.cumsum([0, *index.counts], dtype=np.int64)
         self._count, self._shard = len(index), _flattened(source.shards)
         self._size = source.batch_size or 1
         self._snapshot, self._is_checked = snapshot, np.zeros(len(source.paths), bool)
@@ -147,11 +146,9 @@ class _Fetcher:
 
     def _records(self, indices: Ints) -> Records:
         try:
-            records = records_at(self._index, indices, self._source.paths, self._firsts)
+            records = records_at(self._index, indices, self._source.paths)
         except DataLossError:  # A rewrite looks like damage, and must not be skipped.
-            self._snapshot.check(
-                np.unique(self._firsts.searchsorted(indices, "right") - 1).tolist()
-            )
+            self._snapshot.check(np.unique(self._index.locate(indices)[0]).tolist())
             raise
         # A file that is open stays whole when another takes its name, so most need one look.
         files = records.rows[:, FILE]
@@ -193,7 +190,5 @@ class _Fetcher:
         self, indices: Ints, steps: Sequence[int], is_batched: bool, index: int, row: int = -1
     ) -> str:
         record = indices[steps[index] * self._size + max(row, 0) * is_batched]
-        file = int(self._firsts.searchsorted(record, "right")) - 1
-        return origin_of(
-            self._source.paths[file], record - self._firsts[file], is_batched and row < 0
-        )
+        file, number = self._index.locate(record)
+        return origin_of(self._source.paths[file], number, is_batched and row < 0)

@@ -3,7 +3,7 @@
 import errno
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -72,21 +72,26 @@ class OpenFiles(OrderedDict[int, OpenFile]):
 
         The requests are sorted by file. Local ones are made together, without the GIL.
         """
-        filled, done = np.zeros(len(requests), np.int64), 0
-        numbers, counts = np.unique(requests[:, 0], return_counts=True)
-        group = slice(0, 0)
-        while group.stop < len(numbers):  # Few are held, so that others can be closed for room.
-            group = slice(group.stop, group.stop + max(1, min(len(self) // 4, _MOST_HELD)))
-            held = {number: self[number] for number in numbers[group].tolist()}
-            descriptors = np.repeat([file.descriptor for file in held.values()], counts[group])
-            rows, got = (each[done : done + len(descriptors)] for each in (requests, filled))
-            read_ranges(descriptors.astype(np.int64), rows, data, got)
-            for i in np.flatnonzero(got < rows[:, 3]).tolist():
-                (number, offset, at, size), have = rows[i].tolist(), int(got[i])
+        filled = np.zeros(len(requests), np.int64)
+        for rows, descriptors, held in self.in_groups(requests[:, 0]):
+            wanted, got = requests[rows], filled[rows]
+            read_ranges(descriptors, wanted, data, got)
+            for i in np.flatnonzero(got < wanted[:, 3]).tolist():
+                (number, offset, at, size), have = wanted[i].tolist(), int(got[i])
                 got[i] += held[number].fill(offset + have, data[at + have : at + size].data)
-            done += len(descriptors)
-            del held
         return filled
+
+    def in_groups(self, numbers: Ints) -> Iterator[tuple[slice, Ints, dict[int, OpenFile]]]:
+        """Stretches of sorted `numbers`, with each one's descriptor, open until the next."""
+        changes = np.flatnonzero(numbers[1:] != numbers[:-1]) + 1
+        edges, done = np.array([0, *changes.tolist(), len(numbers)], np.int64), 0
+        while edges[done] < len(numbers):  # Few are held, so that others can be closed for room.
+            group = edges[done : done + 1 + max(1, min(len(self) // 4, _MOST_HELD))]
+            held = {number: self[number] for number in numbers[group[:-1]].tolist()}
+            descriptors = np.array([file.descriptor for file in held.values()], np.int64)
+            yield slice(group[0], group[-1]), descriptors.repeat(group[1:] - group[:-1]), held
+            done += len(group) - 1
+            held.clear()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._paths, self._sizes, self._limit)

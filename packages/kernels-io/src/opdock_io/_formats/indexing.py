@@ -27,17 +27,13 @@ def index_of(
     return PositionIndex(reader, paths) if own is None else own
 
 
-def records_at(
-    index: opdock.RecordIndex, indices: Ints, paths: Sequence[str], firsts: Ints
-) -> Records:
-    """`firsts` has the index of each file's first record."""
+def records_at(index: opdock.RecordIndex, indices: Ints, paths: Sequence[str]) -> Records:
     records = Records.in_chunk(index.take(indices), paths, 0, 0)
     if len(records) != len(indices):
         raise InvalidArgumentError(
             f"{type(index).__name__}.take must give a record for each index."
         )
-    records.rows[:, FILE] = files = firsts.searchsorted(indices, "right") - 1
-    records.rows[:, NUMBER] = indices - firsts[files]
+    records.rows[:, FILE], records.rows[:, NUMBER] = index.locate(indices)
     return records
 
 
@@ -49,7 +45,6 @@ class PositionIndex(opdock.RecordIndex):
         starts = map_all(self._starts, self._paths, threads_for(paths[0]))
         self.counts = list(map(len, starts))
         self._positions = np.concatenate(starts)
-        self._ends = np.cumsum(self.counts, dtype=np.int64)
 
     def _starts(self, path: str) -> Ints:
         ends = [np.zeros(1, np.int64)]
@@ -60,11 +55,11 @@ class PositionIndex(opdock.RecordIndex):
         return np.concatenate(ends)[:-1]
 
     def positions(self, file: int) -> Ints | None:
-        starts = self._positions[self._ends[file] - self.counts[file] : self._ends[file]]
+        starts = self._positions[self.firsts[file] : self.firsts[file + 1]]
         return starts if (starts[1:] > starts[:-1]).all() else None
 
     def record(self, index: int) -> bytes:
-        path = self._paths[self._ends.searchsorted(index, "right")]
+        path = self._paths[self.locate(index)[0]]
         position = int(self._positions[index])
         try:
             if gives_chunks(self._reader):  # Its `read` would split megabytes to give one record.

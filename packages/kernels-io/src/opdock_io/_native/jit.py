@@ -70,6 +70,12 @@ def compiled(*argument_types: Any, nogil: bool = True) -> Callable[[F], F]:
     return compile_now
 
 
+def undispatched(function: F) -> F:
+    """A `compiled` function without its test of the arguments' types, which must be exact."""
+    dispatcher: Any = function
+    return dispatcher.get_overload(dispatcher.signatures[0])  # type: ignore[no-any-return]
+
+
 def inlined(function: F) -> F:
     """A function that compiled code calls, and that becomes part of its caller."""
     return register_jitable(forceinline=True, **_OPTIONS)(function)  # type: ignore[no-any-return]

@@ -23,7 +23,7 @@ from opdock_io._native.jit import (
     load64,
     prefetch,
 )
-from opdock_io._native.objects import BYTES_HEADER, contents_address, identities, to_bytes
+from opdock_io._native.objects import BYTES_HEADER, identities, to_bytes
 
 # A row per record: where it is in memory, which file it is from, which record of that file it
 # is, and the position in the file that follows it.
@@ -66,11 +66,6 @@ class Records(opdock.Resource):
         rows[:, LENGTH] = lengths
         rows[:, NUMBER] = np.arange(len(strings))
         return cls(rows, strings, sum(lengths), paths)
-
-    @classmethod
-    def one(cls, string: bytes, paths: Sequence[str], file: int, number: int) -> Self:
-        rows = np.array([(contents_address(string), len(string), file, number, 0)], np.int64)
-        return cls(rows, string, len(string), paths)
 
     @classmethod
     def in_chunk(cls, chunk: opdock.Chunk, paths: Sequence[str], file: int, number: int) -> Self:

@@ -2,10 +2,9 @@
 
 import hashlib
 import operator
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,13 +12,16 @@ import opdock
 from opdock.errors import InvalidArgumentError, OutOfRangeError
 from opdock.parallel import map_all
 from opdock_io._datasets.options import integer
-from opdock_io._examples.parsing.decoder import Decoder, batch_slices
+from opdock_io._examples.parsing.decoder import batch_slices
 from opdock_io._files.patterns import Files, is_remote
 from opdock_io._formats.choosing import Choice, paths_and_reader
 from opdock_io._formats.indexing import index_of, records_at
 from opdock_io._native.jit import Ints
 from opdock_io._native.records import Records
 from opdock_io.features import Features
+
+if TYPE_CHECKING:
+    from opdock_io._examples.parsing.examples import ExampleDecoder
 
 _GROUP_BYTES, _MOST_IN_GROUP = 1 << 20, 1 << 12
 _LARGE_RECORD = 1 << 15  # Below this size, threads spend their time waiting for the GIL.
@@ -46,9 +48,11 @@ class IndexedRecords:
         paths, reader = paths_and_reader(files, reader)
         self._paths, self._index = paths, index_of(reader, paths, index, limit)
         self._count, self._is_remote = len(self._index), is_remote(paths[0])
-        self._firsts = np.cumsum([0, *self._index.counts], dtype=np.int64)
-        self._first_list: list[int] = self._firsts.tolist()
         self._typical_size = 1 << 12  # Until some records have been read.
+        self._parsers: list[Callable[[bytes], Any]] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_parsers": []}
 
     @property
     def files(self) -> list[str]:
@@ -65,10 +69,14 @@ class IndexedRecords:
             index = self._checked(index)
         if self._decoder is None:
             return self._index.record(index)
-        file = bisect_right(self._first_list, index) - 1
-        where = self._paths, file, index - self._first_list[file]
-        (example,) = self._decoder.singles(Records.one(self._index.record(index), *where))
-        return example
+        # Each call has a parser to itself, which it leaves for the next.
+        try:
+            parse = self._parsers.pop()
+        except IndexError:
+            parse = self._decoder.lone_parser()
+        example = parse(self._index.record(index))
+        self._parsers.append(parse)
+        return self.__getitems__([index])[0] if example is None else example
 
     def __getitems__(self, indices: Iterable[int]) -> list[Any]:
         """`[self[i] for i in indices]`, at the speed of a batch. PyTorch calls it."""
@@ -102,12 +110,15 @@ class IndexedRecords:
         return batch
 
     def _records(self, indices: Ints) -> Records:
-        records = records_at(self._index, indices, self._paths, self._firsts)
+        records = records_at(self._index, indices, self._paths)
         self._typical_size = records.size // max(1, len(records)) + 1
         return records
 
     def _strings(self, indices: Ints) -> list[bytes]:
         """A large batch is read a group at a time, so that it stays in the cache."""
+        if (found := self._index.records(indices)) is not None:
+            self._typical_size = sum(map(len, found)) // max(1, len(found)) + 1
+            return found
         step = len(indices) + 1 if self._is_remote else self._group_size()
         groups = [indices[rows] for rows in batch_slices(len(indices), step)]
         useful = len(groups) // 2 if self._typical_size >= _LARGE_RECORD else 1
@@ -149,7 +160,7 @@ def _not_indices(given: Any) -> InvalidArgumentError:
     )
 
 
-def _example_decoder(features: Features) -> Decoder:
+def _example_decoder(features: Features) -> "ExampleDecoder":
     from opdock_io._examples.parsing.examples import ExampleDecoder  # Compiles on import.
 
     return ExampleDecoder(features)

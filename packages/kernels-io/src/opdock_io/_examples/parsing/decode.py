@@ -36,13 +36,13 @@ from opdock_io.columns import Ragged
 from opdock_io.features import KINDS
 
 DTYPES = {kind: dtype for dtype, kind in KINDS.items()}
-_STORAGE = {STRING: np.dtype((np.int64, 2)), FLOAT: np.dtype("float32"), INT64: np.dtype("int64")}
+STORAGE = {STRING: np.dtype((np.int64, 2)), FLOAT: np.dtype("float32"), INT64: np.dtype("int64")}
 
 # A row of a plan. WIDTH is the values per record, or minus the number they are a multiple of.
 # DEFAULT is the identity of an array. SPLITS is the column's row among the ragged ones.
 _SLOT, _KIND, _WIDTH, _IS_REQUIRED, _DEFAULT, _SPLITS = range(6)
 _TILE = 32  # Records that are decoded column by column while they are in the nearest cache.
-_SUCCESS = -1
+SUCCESS = -1
 
 
 class Column(NamedTuple):
@@ -68,7 +68,7 @@ def survey(records: Records, spans: Ints, field: int, slots: Ints) -> Survey:
     kinds = np.empty((len(slots), len(records)), np.int64)
     row_splits = np.empty((len(slots), len(records) + 1), np.int64)
     if len(slots):
-        _survey(records.rows, spans, field, slots, kinds, row_splits)
+        survey_rows(records.rows, spans, field, slots, kinds, row_splits)
     return Survey(kinds, row_splits)
 
 
@@ -76,15 +76,15 @@ class Plan:
     """Decodes `columns`, from the Features that are field `field` of each span."""
 
     def __init__(self, columns: Sequence[Column], field: int) -> None:
-        self._columns, self._field = columns, field
-        self._ragged_slots = np.array([c.slot for c in columns if c.is_ragged], np.int64)
+        self.columns, self._field = columns, field
+        self.ragged_slots = np.array([c.slot for c in columns if c.is_ragged], np.int64)
         self._kept_alive: list[object] = []
         rows, ragged_count = [], 0
         for c in columns:
             width = -max(1, math.prod(c.shape)) if c.is_ragged else math.prod(c.shape)
             rows.append((c.slot, c.kind, width, c.is_required, self._default(c), ragged_count))
             ragged_count += c.is_ragged
-        self._table = np.array(rows, np.int64).reshape(len(columns), _SPLITS + 1)
+        self.table = np.array(rows, np.int64).reshape(len(columns), _SPLITS + 1)
         self._needs_wrapping = [i for i, c in enumerate(columns) if c.is_ragged or c.kind == STRING]
 
     def _default(self, column: Column) -> int:
@@ -99,21 +99,21 @@ class Plan:
     def decode(self, records: Records, spans: Ints, row_splits: Ints | None = None) -> list[Any]:
         """An array or a `Ragged` for each column. Pass `row_splits` if a survey has found them."""
         if row_splits is None:
-            row_splits = survey(records, spans, self._field, self._ragged_slots).row_splits
+            row_splits = survey(records, spans, self._field, self.ragged_slots).row_splits
         totals, count = iter(row_splits[:, -1].tolist()), len(records)
         arrays: list[Any] = [
-            np.empty(next(totals) if c.is_ragged else (count, *c.shape), _STORAGE[c.kind])
-            for c in self._columns
+            np.empty(next(totals) if c.is_ragged else (count, *c.shape), STORAGE[c.kind])
+            for c in self.columns
         ]
-        record, failed = _decode(
-            records.rows, spans, self._field, self._table, row_splits, identities(arrays)
+        record, failed = decode_rows(
+            records.rows, spans, self._field, self.table, row_splits, identities(arrays)
         )
-        if record != _SUCCESS:
+        if record != SUCCESS:
             rows = slice(record, record + 1)
-            raise self._explain(self._columns[failed], records[rows], spans[rows])
+            raise self._explain(self.columns[failed], records[rows], spans[rows])
         splits_of_columns = iter(row_splits)
         for i in self._needs_wrapping:
-            column, array = self._columns[i], arrays[i]
+            column, array = self.columns[i], arrays[i]
             if column.kind == STRING:
                 array = to_bytes(array.reshape(-1, 2)).reshape(array.shape[:-1])
             arrays[i] = (
@@ -152,7 +152,9 @@ def _ragged(values: NDArray[Any], row_splits: Ints, column: Column) -> Ragged:
 
 
 @compiled(TABLE, TABLE, INT, INTS, TABLE, TABLE)
-def _survey(rows: Ints, spans: Ints, field: int, slots: Ints, kinds: Ints, splits: Ints) -> None:
+def survey_rows(
+    rows: Ints, spans: Ints, field: int, slots: Ints, kinds: Ints, splits: Ints
+) -> None:
     is_not_inlined()
     nowhere = memory_at(0, 0)
     for column in range(len(slots)):
@@ -176,13 +178,13 @@ def _survey(rows: Ints, spans: Ints, field: int, slots: Ints, kinds: Ints, split
 
 
 @compiled(TABLE, TABLE, INT, TABLE, TABLE, INTS)
-def _decode(
+def decode_rows(
     rows: Ints, spans: Ints, field: int, plan: Ints, splits: Ints, arrays: Ints
 ) -> tuple[int, int]:
     """Fills the arrays with these identities. Returns the first record and column that fail."""
     is_not_inlined()
     for tile in range(0, len(rows), _TILE):
-        failed, stop = _SUCCESS, min(tile + _TILE, len(rows))
+        failed, stop = SUCCESS, min(tile + _TILE, len(rows))
         for column in range(len(plan)):
             slot, wanted, width = plan[column, _SLOT], plan[column, _KIND], plan[column, _WIDTH]
             target, size = data_address(arrays[column]), value_size(wanted)
@@ -213,6 +215,6 @@ def _decode(
                 elif kind != wanted or count != expected or (width < -1 and count % -width):
                     failed, stop = column, i
                 i += 1
-        if failed != _SUCCESS:
+        if failed != SUCCESS:
             return stop, failed
-    return _SUCCESS, _SUCCESS
+    return SUCCESS, SUCCESS

@@ -12,6 +12,7 @@ from opdock_io._examples.parsing.decode import Column, Plan
 from opdock_io._examples.parsing.decoder import Decoder, batch_slices
 from opdock_io._examples.parsing.keys import OUTLASTS, KeyTable
 from opdock_io._examples.parsing.locate import VALUE, locate
+from opdock_io._examples.parsing.lone import Parse, lone_parser
 from opdock_io._examples.parsing.values import STRING
 from opdock_io._native.records import Records
 from opdock_io._rows import Rows
@@ -98,6 +99,9 @@ class ExampleDecoder(Decoder):
             return Rows(dict(columns), len(records))
         rows = list(map(_rows, self._spec.features.values(), self._decode(records)))
         return dicts(self._spec.features, rows, len(records))
+
+    def lone_parser(self) -> Parse:
+        return (lambda _: None) if self._has_sparse else lone_parser(self._spec.table, self._plan)
 
     def _decode(self, records: Records) -> list[Any]:
         return self._plan.decode(records, locate(records, self._spec.table))

@@ -40,7 +40,7 @@ FEATURES, FEATURE_LISTS = 1, 2
 _ENTRY, _KEY, VALUE = 1, 1, 2
 
 _NOT_AN_ENTRY = _TABLE_IS_FULL = -2
-_NOT_ADDING = 1 << 62
+NOT_ADDING = 1 << 62
 _PREFETCH_DISTANCE = 8
 _RECORDS_PER_GUESS = 32  # Guessing anew from each record would slow those whose order varies.
 # An Event starts with a double. Its step, its file's version, a graph or a summary follows.
@@ -50,7 +50,7 @@ _NO_SPANS = np.empty((0, 0), np.int64)
 
 def locate(records: Records, table: KeyTable, field: int = FEATURES) -> Ints:
     spans = np.zeros((len(records), table.count), np.int64)
-    _check(records, _walk(records, field, table, spans, _NOT_ADDING)[0])
+    _check(records, _walk(records, field, table, spans, NOT_ADDING)[0])
     return spans
 
 
@@ -68,7 +68,7 @@ def _walk(
     records: Records, field: int, table: KeyTable, spans: Ints, added: int
 ) -> tuple[int, int, bool]:
     guesses = room_for_guesses(records)
-    return _locate(records.rows, field, table.buckets, table.keys, guesses, spans, added)
+    return locate_rows(records.rows, field, table.buckets, table.keys, guesses, spans, added)
 
 
 def _check(records: Records, done: int) -> None:
@@ -151,7 +151,7 @@ def _locate_in_map(
         if learns:
             remember(guesses, row, data, key_start, key_end, slot if len(spans) else ABSENT)
             row = next_row(guesses, row)
-        if added == _NOT_ADDING:
+        if added == NOT_ADDING:
             if slot == ABSENT:
                 continue
             has_kind = at > value_start + 2
@@ -166,10 +166,10 @@ def _locate_in_map(
 
 
 @compiled(TABLE, INT, INTS, TABLE, INTS, TABLE, INT)
-def _locate(
+def locate_rows(
     rows: Ints, field: int, buckets: Ints, keys: Ints, guesses: Ints, spans: Ints, added: int
 ) -> tuple[int, int, bool]:
-    """Fills `spans` or, unless `added` is _NOT_ADDING, adds to the table every key that it lacks.
+    """Fills `spans` or, unless `added` is NOT_ADDING, adds to the table every key that it lacks.
 
     Returns how many records are done, the result for the last, and whether any had other fields.
     """

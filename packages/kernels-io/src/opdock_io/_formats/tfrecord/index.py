@@ -1,42 +1,29 @@
 """Where every record of many plain TFRecord files is, and the reading of many at once."""
 
 import sys
+from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 import opdock
 from opdock.errors import DataLossError
-from opdock.parallel import map_all
+from opdock.parallel import Pool, map_all
 from opdock_io._files.open_files import OpenFiles
 from opdock_io._files.patterns import REMOTE_REQUESTS, Files, is_remote, sizes_of, threads_for
 from opdock_io._formats.tfrecord import dali
-from opdock_io._formats.tfrecord.framing import (
-    FOOTER_SIZE,
-    HEADER_SIZE,
-    OVERHEAD,
-    is_header,
-    is_payload,
-)
+from opdock_io._formats.tfrecord.framing import FOOTER_SIZE, HEADER_SIZE, OVERHEAD
+from opdock_io._formats.tfrecord.look_up import first_unsound, is_sound, read_record, read_records
 from opdock_io._formats.tfrecord.scan import scan
-from opdock_io._native.jit import (
-    BYTES,
-    INT,
-    INTS,
-    Bytes,
-    Ints,
-    compiled,
-    inlined,
-    load64,
-    memory_at,
-)
-from opdock_io._native.objects import contents_address
+from opdock_io._native.jit import INTS, TABLE, Bytes, Ints, compiled
+from opdock_io._native.objects import contents_address, identity
 
 _LONG_SECONDS = 2
+_LARGE = 1 << 14  # From this size, to save a copy matters more than to read neighbours together.
 _PAYLOAD = slice(HEADER_SIZE, -FOOTER_SIZE)
 
 
@@ -47,18 +34,13 @@ class OffsetIndex(opdock.RecordIndex):
     """
 
     def __init__(self, paths: Sequence[str], stored: Files | None, max_open_files: int) -> None:
-        offsets = _offsets(paths, stored)
-        sizes = [int(each[-1]) for each in offsets]
-        self.counts = [len(each) - 1 for each in offsets]
+        self.counts, self._bounds = _joined(_offsets(paths, stored), len(paths))
         self._paths, self._is_remote = paths, is_remote(paths[0])
-        self._bases = np.cumsum([0, *sizes], dtype=np.int64)
-        self._firsts = np.cumsum([0, *self.counts], dtype=np.int64)
-        self._bounds = np.zeros(self._firsts[-1] + 1, np.int64)
-        for base, first in zip(self._bases[-2::-1], self._firsts[-2::-1], strict=True):
-            each = offsets.pop()  # So that the index is never in memory twice.
-            np.add(each, base, out=self._bounds[first : first + len(each)])
+        self._bases = self._bounds[self.firsts]
+        self._reads_each = not self._is_remote and self._bases[-1] > _LARGE * len(self)
         # Files are opened late and again, when the working folder may be another.
-        self._files = OpenFiles(list(map(opdock.paths.absolute, paths)), sizes, max_open_files)
+        absolute = list(map(opdock.paths.absolute, paths))
+        self._files = OpenFiles(absolute, np.diff(self._bases).tolist(), max_open_files)
         self.__setstate__({})
 
     def __getstate__(self) -> dict[str, Any]:
@@ -66,38 +48,50 @@ class OffsetIndex(opdock.RecordIndex):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        # One record is found faster with Python's integers than with NumPy's.
-        self._as_ints = self._bounds.data, self._bases.tolist(), self._firsts.tolist()
+        # For one record, `locate` and NumPy's integers would take longer than the read.
+        self._as_ints = identity(self._bounds), self._bases.tolist(), self.firsts[1:].tolist()
 
     def record(self, index: int) -> bytes:
-        bounds, bases, firsts = self._as_ints
-        file, start = bisect_right(firsts, index) - 1, bounds[index]
-        size = bounds[index + 1] - start
+        bounds, bases, ends = self._as_ints
+        file = bisect_right(ends, index)
         opened = self._files[file]  # Held, so that it stays open for the read.
-        data = opened.read(start - bases[file], size)
-        if len(data) != size or not _is_sound(contents_address(data), size):
+        if record := read_record(opened.descriptor, bases[file], bounds, index):
+            return record
+        start, end = self._bounds.data[index : index + 2]
+        data = opened.read(start - bases[file], size := end - start)
+        if len(data) != size or not is_sound(contents_address(data), size):
             raise self._damage(index)
         return data[_PAYLOAD]
 
+    def records(self, indices: Ints) -> list[bytes] | None:
+        if not self._reads_each:
+            return None
+        order, found = indices.argsort(), []
+        ascending = indices[order]
+        files, starts = self.locate(ascending)[0], self._bounds[ascending]
+        offsets, sizes = starts - self._bases[files], self._bounds[ascending + 1] - starts
+        for rows, descriptors, _ in self._files.in_groups(files):
+            found += read_records(descriptors, offsets[rows], sizes[rows])
+        places = zip(order.argsort().tolist(), indices.tolist(), strict=True)
+        return [found[place] or self.record(index) for place, index in places]
+
     def take(self, indices: Ints) -> opdock.Chunk:
         """The records are read in file order, and neighbours together."""
-        order = indices.argsort()
-        ascending = indices[order]
-        files = self._firsts.searchsorted(ascending, "right") - 1
-        starts, ends = self._bounds[ascending], self._bounds[ascending + 1]
-        leads = np.ones(len(indices) + 1, bool)
-        leads[1:-1] = (starts[1:] != ends[:-1]) | (files[1:] != files[:-1])
-        is_first, is_last = leads[:-1], leads[1:]
-        data = self._read(files[is_first], starts[is_first], ends[is_last])
-        sizes = ends - starts
-        offsets, lengths = np.empty((2, len(indices)), np.int64)
-        offsets[order], lengths[order] = sizes.cumsum() - sizes + HEADER_SIZE, sizes - OVERHEAD
-        if (bad := _first_unsound(data, offsets, lengths)) >= 0:
+        spans, requests = (
+            np.empty((2, len(indices)), np.int64),
+            np.empty((len(indices), 4), np.int64),
+        )
+        files = self.locate(indices)[0]
+        count, size = _plan(
+            indices, indices.argsort(), files, self._bounds, self._bases, spans, requests
+        )
+        data, (offsets, lengths) = self._read(requests[:count], size), spans
+        if (bad := first_unsound(data, offsets, lengths)) >= 0:
             raise self._damage(indices[bad])
         return opdock.Chunk(data, offsets, lengths)
 
     def positions(self, file: int) -> Ints:
-        starts: Ints = self._bounds[self._firsts[file] : self._firsts[file + 1]] - self._bases[file]
+        starts: Ints = self._bounds[self.firsts[file] : self.firsts[file + 1]] - self._bases[file]
         return starts
 
     def layout(self) -> memoryview:
@@ -106,40 +100,54 @@ class OffsetIndex(opdock.RecordIndex):
     def close(self) -> None:
         self._files.clear()
 
-    def _read(self, files: Ints, starts: Ints, ends: Ints) -> Bytes:
-        """The ranges, end to end."""
-        sizes = ends - starts
-        stops = sizes.cumsum()
-        data = np.empty(int(sizes.sum()), np.uint8)
-        requests = np.stack([files, starts - self._bases[files], stops - sizes, sizes], axis=1)
+    def _read(self, requests: Ints, size: int) -> Bytes:
+        data = np.empty(size, np.uint8)
         if self._is_remote:
             each = map_all(partial(self._files.fill, data), requests[:, None], REMOTE_REQUESTS)
-            filled = np.concatenate([sizes[:0], *each])
+            filled = np.concatenate([requests[:0, 0], *each])
         else:
             filled = self._files.fill(data, requests)
-        if (is_short := filled != sizes).any():
-            cut = (starts + filled)[is_short][0]
+        if filled.sum() != size:
+            short = (filled != requests[:, 3]).argmax()
+            cut = self._bases[requests[short, 0]] + requests[short, 1] + filled[short]
             raise self._damage(int(self._bounds.searchsorted(cut, "right")) - 1)
         return data
 
     def _damage(self, index: int) -> DataLossError:
-        file = int(self._firsts.searchsorted(index, "right")) - 1
+        file, number = self.locate(index)
         return DataLossError(
-            f"record {index - self._firsts[file]:,} at byte "
-            f"{self._bounds[index] - self._bases[file]:,} (index {index:,}) fails its checksums or "
-            "is cut short. The file is damaged, or has changed and its index is stale.",
+            f"record {number:,} at byte {self._bounds[index] - self._bases[file]:,} (index "
+            f"{index:,}) fails its checksums or is cut short. The file is damaged, or has changed "
+            "and its index is stale.",
             path=self._paths[file],
         )
 
 
-def _offsets(paths: Sequence[str], stored: Files | None) -> list[Ints]:
-    threads = threads_for(paths[0])
-    if stored is None:
-        with _progress(paths) as advance:
-            each = max(1, threads // len(paths))
-            return map_all(lambda path: scan(path, each, advance), paths, threads)
-    pairs = zip(paths, dali.find_indexes(stored, paths), strict=True)
-    return map_all(lambda pair: dali.read_index(*pair), pairs, threads)
+def _offsets(paths: Sequence[str], stored: Files | None) -> Iterator[Ints]:
+    """Those of each file in turn. Only a few are in memory at once."""
+    threads = min(threads_for(paths[0]), len(paths))
+    with closing(Pool(threads - 1)) as pool:
+        each = partial(pool.map, ahead=lambda: 4 * (threads - 1))
+        if stored is None:
+            within = threads_for(paths[0]) // threads
+            with _progress(paths) as advance:
+                yield from each(lambda path: scan(path, within, advance), paths)
+        else:
+            pairs = zip(paths, dali.find_indexes(stored, paths), strict=True)
+            yield from each(lambda pair: dali.read_index(*pair), pairs)
+
+
+def _joined(offsets: Iterator[Ints], files: int) -> tuple[list[int], Ints]:
+    """The number of records in each file, and the bounds of all."""
+    if files == 1:
+        (bounds,) = offsets
+        return [len(bounds) - 1], bounds
+    counts, joined = [], array("q", [0])
+    for each in offsets:
+        counts.append(len(each) - 1)
+        each += joined[-1]
+        joined.frombytes(each.data.cast("B")[each.itemsize :])
+    return counts, np.frombuffer(joined, np.int64)
 
 
 @contextmanager
@@ -155,25 +163,23 @@ def _progress(paths: Sequence[str]) -> Iterator[Callable[[int], object]]:
         yield bar.update
 
 
-@inlined
-def _is_record(data: Bytes, payload: int, length: int) -> bool:
-    header = payload - HEADER_SIZE
-    has_length = is_header(data, header) and load64(data, header) == length
-    return has_length and is_payload(data, payload, payload + length)
+@compiled(INTS, INTS, INTS, INTS, INTS, TABLE, TABLE, nogil=False)
+def _plan(
+    indices: Ints, order: Ints, files: Ints, bounds: Ints, bases: Ints, spans: Ints, requests: Ints
+) -> tuple[int, int]:
+    """Fills in `OpenFiles.fill`'s requests, and where each payload then is and its length.
 
-
-@compiled(INT, INT, nogil=False)  # For one record, releasing the GIL costs more than the check.
-def _is_record_at(address: int, size: int) -> bool:
-    return _is_record(memory_at(address, size), HEADER_SIZE, size - OVERHEAD)
-
-
-# Called without numba's dispatch on types, which takes longer than the check.
-_is_sound: Callable[[int, int], bool] = cast(Any, _is_record_at).get_overload((INT, INT))
-
-
-@compiled(BYTES, INTS, INTS)
-def _first_unsound(data: Bytes, offsets: Ints, lengths: Ints) -> int:
-    for i in range(len(offsets)):
-        if not _is_record(data, offsets[i], lengths[i]):
-            return i
-    return -1
+    Returns the number of requests, and their size in all.
+    """
+    count = size = end = 0
+    for i in order:
+        start = bounds[indices[i]]
+        if not count or start != end or files[i] != requests[count - 1, 0]:
+            requests[count, 0], requests[count, 1] = files[i], start - bases[files[i]]
+            requests[count, 2] = size
+            count += 1
+        end = bounds[indices[i] + 1]
+        spans[0, i], spans[1, i] = size + HEADER_SIZE, end - start - OVERHEAD
+        size += end - start
+        requests[count - 1, 3] = size - requests[count - 1, 2]
+    return count, size

@@ -1,5 +1,6 @@
 """Finds where each record of a file starts, by hopping from header to header."""
 
+from array import array
 from collections.abc import Callable
 from contextlib import closing
 from typing import NamedTuple
@@ -46,7 +47,7 @@ def scan(path: str, threads: int = 1, advance: Callable[[int], object] = int) ->
             while hopper.offset < hopper.size:
                 if hopper.hop(hopper.read(hopper.offset, 1)) < worth_skipping:
                     break
-    return np.concatenate(hopper.found)
+    return np.frombuffer(hopper.found, np.int64)
 
 
 class _Block(NamedTuple):
@@ -65,7 +66,7 @@ class _Hopper:
     ) -> None:
         self._file, self._path, self._advance = file, path, advance
         self.size, self.offset = size_if_plain(file, path), 0
-        self.found: list[Ints] = [np.zeros(1, np.int64)]
+        self.found = array("q", [0])  # It grows in place, where to join pieces would double it.
         self._ends = np.empty(min(self.size, _BLOCK_SIZE) // OVERHEAD + 2, np.int64)
 
     def read(self, start: int, length: int = _BLOCK_SIZE) -> _Block:
@@ -89,14 +90,14 @@ class _Hopper:
                 "is cut short" if len(data) < HEADER_SIZE else "has a corrupt length"
             )
         self.offset = int(ends[-1])
+        self.found.frombytes(ends.data.cast("B"))
         if self.offset > self.size:
-            self.found.append(ends[:-1])
+            self.found.pop()
             raise self._damage("is cut short")
-        self.found.append(ends.copy())
         return len(ends)
 
     def _damage(self, problem: str) -> DataLossError:
-        starts = np.concatenate(self.found)
+        starts = self.found
         doubt = " Is it a TFRecord file?" if len(starts) == 1 else ""
         return DataLossError(
             f"record {len(starts) - 1:,} at byte {starts[-1]:,} {problem}, so the file cannot be "
