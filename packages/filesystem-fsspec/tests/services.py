@@ -170,7 +170,8 @@ class CloudStorage(Service):
 
     def _store(self, query, metadata, data):
         name, md5 = metadata["name"], base64.b64encode(hashlib.md5(data).digest()).decode()
-        if query.get("ifGenerationMatch") == "0" and name in self.objects:
+        current = self.objects[name].generation if name in self.objects else "0"
+        if query.get("ifGenerationMatch", current) != current:
             return refusal(412, "conditionNotMet")
         if metadata.get("md5Hash", md5) != md5:
             return refusal(400, "invalid")

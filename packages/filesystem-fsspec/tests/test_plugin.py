@@ -2,8 +2,10 @@ import logging
 import re
 import subprocess
 import sys
+import time
 import traceback
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import fsspec
 import pytest
@@ -121,3 +123,39 @@ def test_s3_errors_name_no_key_or_endpoint(s3):
     assert "PermissionDeniedError" in story
     assert "dummy" not in story
     assert "localhost" not in story
+
+
+@pytest.fixture
+def logins():
+    """The scheme `login`, whose driver blocks and holds a connection, as that of FTP does."""
+
+    class Login(fsspec.AbstractFileSystem):
+        protocol, is_broken = "login", False
+
+        def __init__(self, **options):
+            super().__init__(**options)
+            made.append(self)
+
+        def info(self, path):
+            if self.is_broken:
+                raise BrokenPipeError
+            time.sleep(0.02)
+            return {"name": path, "type": "file", "size": 1}
+
+    made = []
+    fsspec.register_implementation("login", Login, clobber=True)
+    return made
+
+
+def test_threads_share_a_few_logins(logins):
+    with ThreadPoolExecutor(40) as pool:
+        assert all(pool.map(gfile.exists, ["login://file"] * 40))
+    assert 1 < len(logins) <= 8
+
+
+def test_a_login_that_has_broken_is_made_again(logins):
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(gfile.exists, ["login://file"] * 8))
+    for login in logins:
+        login.is_broken = True
+    assert gfile.exists("login://file")

@@ -231,3 +231,47 @@ def test_a_google_dataset_takes_a_listing_and_two_requests_for_each_shard(gs):
     records = records_in(f"{gs.url}/d/train-*", reader=opdock.raw_ops.TFRecordReader())
     assert records == [DATA[n:][:5_000_000] for n in range(4)]
     assert len(gs.requests) == 1 + 4 * 2
+
+
+def test_a_large_s3_copy_is_never_of_two_versions(s3, monkeypatch):
+    def replace_midway(environ, app, start_response):
+        """moto does not look at the condition."""
+        if "partNumber=2" not in environ["QUERY_STRING"]:
+            return None
+        s3.put("big", DATA[1 : 1 + (11 << 20)])
+        now = s3.client.head_object(Bucket=s3.bucket, Key="big")["ETag"]
+        if environ.get("HTTP_X_AMZ_COPY_SOURCE_IF_MATCH", now) == now:
+            return None
+        start_response("412 Precondition Failed", [])
+        return [b"<Error><Code>PreconditionFailed</Code></Error>"]
+
+    monkeypatch.setattr(s3_module, "_COPIED_PART", 5 << 20)
+    url, s3.fault = s3.put("big", DATA[: 11 << 20]), replace_midway
+    with pytest.raises(errors.AbortedError, match="replaced"):
+        gfile.rename(url, f"{url}ger")
+    assert s3.keys() == ["big"]
+
+
+def test_a_name_may_end_in_a_hash_and_a_number(bucket):
+    bucket.put("d/run", b"first")
+    write_file(f"{bucket.url}/d/run#2", b"second")
+    assert list(map(read_file, gfile.glob(f"{bucket.url}/d/*"))) == [b"first", b"second"]
+    gfile.rename(f"{bucket.url}/d", f"{bucket.url}/e")
+    gfile.rmtree(f"{bucket.url}/e")
+    assert bucket.keys() == []
+
+
+def test_a_path_to_an_old_version_never_changes_the_present_one(bucket):
+    if bucket.url.startswith("s3"):
+        where = {"Bucket": bucket.bucket}
+        bucket.client.put_bucket_versioning(**where, VersioningConfiguration={"Status": "Enabled"})
+        version = bucket.client.put_object(**where, Key="x", Body=b"old")["VersionId"]
+        old = f"{bucket.url}/x?versionId={version}"
+    else:
+        bucket.keeps_versions = True
+        old = f"{bucket.put('x', b'old')}#{bucket.objects['x'].generation}"
+    url = bucket.put("x", b"new")
+    for change in (gfile.remove, gfile.rmtree, lambda path: write_file(path, b"")):
+        with pytest.raises(errors.InvalidArgumentError, match="one version"):
+            change(old)
+    assert (read_file(old), read_file(url)) == (b"old", b"new")

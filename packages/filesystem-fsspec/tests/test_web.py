@@ -3,8 +3,10 @@
 import gzip
 import itertools
 import random
+import warnings
 import zlib
 
+import aiohttp
 import fsspec
 import pytest
 from aiohttp import web
@@ -143,3 +145,39 @@ def test_https_proxy_is_honoured(request, service, tunnel, monkeypatch):
     monkeypatch.setenv("https_proxy", tunnel.url)
     assert opdock.raw_ops.ReadFile(filename=service.put("data", b"abc")) == b"abc"
     assert set(tunnel.targets) == {service.endpoint.removeprefix("https://")}
+
+
+@pytest.fixture(params=["headers", "auth"])
+def secret(request):
+    warnings.simplefilter("ignore", DeprecationWarning)  # aiohttp means to drop `auth`.
+    return {"headers": TOKEN} if request.param == "headers" else {"auth": aiohttp.BasicAuth("me")}
+
+
+def test_a_sessions_secrets_stay_with_the_first_host(echo, monkeypatch, secret):
+    mine, other = echo(), echo()
+    monkeypatch.setitem(fsspec.config.conf, "http", {"client_kwargs": secret})
+    assert read_file(f"{mine}/x?to=/y").startswith(b"Authorization")
+    assert read_file(f"{mine}/x?to={other}/y") == b""
+
+
+def test_no_secret_for_https_travels_in_the_clear(echo, monkeypatch, secret):
+    for options in (secret, {"client_kwargs": secret}):
+        monkeypatch.setitem(fsspec.config.conf, "https", options)
+        assert read_file(f"{echo()}/x") == b""
+
+
+def test_an_answer_that_only_accepts_the_request_is_not_the_file(http):
+    async def preparing(request):
+        return web.Response(status=202) if len(http.requests) < 3 else None
+
+    url, http.fault = http.put("data", b"abc"), preparing
+    assert read_file(url) == b"abc"
+
+
+@pytest.mark.parametrize("size", [0, 1, 1000])
+def test_a_server_that_refuses_a_range_past_the_end_has_no_empty_file(http, size):
+    async def strict(request):
+        return web.Response(status=416) if request.http_range.stop > size else None
+
+    url, http.fault = http.put("data", DATA[:size]), strict
+    assert read_file(url) == DATA[:size]

@@ -1,6 +1,9 @@
 import gc
 import os
 import random
+import signal
+import subprocess
+import sys
 import tempfile
 
 import numpy as np
@@ -8,6 +11,7 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 import opdock
+import opdock_io as io
 from opdock import errors
 from opdock_fsspec import s3 as s3_module
 from opdock_io import gfile, read_file, write_file
@@ -18,7 +22,7 @@ def _only_a_failure_leaves_a_local_copy(request, tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("spool")
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     yield
-    assert bool(list(folder.glob("opdock-*"))) == ("keeps_a_copy" in request.fixturenames)
+    assert bool(list(folder.glob("*opdock*"))) == ("keeps_a_copy" in request.fixturenames)
 
 
 @pytest.fixture
@@ -201,3 +205,85 @@ def test_listings_are_fresh_and_complete(s3):
         s3_backends["123456789012"]["aws"].put_object(s3.bucket, f"many/{number}", b"")
     assert len(gfile.glob(f"{s3.url}/many/*")) == 1101
     assert gfile.exists(f"{s3.url}/many/1000")
+
+
+def test_a_lost_race_for_a_name_leaves_no_local_copy(bucket):
+    def lose():
+        with opdock.env().file_system(url).open_atomic(url, overwrite=False) as file:
+            file.write(b"mine")
+            bucket.put("prize", b"theirs")
+
+    url = f"{bucket.url}/prize"
+    with pytest.raises(errors.AlreadyExistsError):
+        lose()
+
+
+def test_a_failed_copy_leaves_no_second_one(s3, tmp_path):
+    write_file(tmp_path / "source", b"data")
+    write_file("memory://failed-copy", b"data")
+    s3.fault = refuse(lambda environ: environ["REQUEST_METHOD"] == "PUT")
+    for source in (tmp_path / "source", "memory://failed-copy"):
+        with pytest.raises(errors.PermissionDeniedError) as caught:
+            gfile.copy(source, f"{s3.url}/target")
+        assert "kept" not in caught.value.remedy
+
+
+@fails
+@pytest.mark.skipif(sys.platform == "win32", reason="a process's end cannot be told there")
+def test_the_next_write_clears_a_killed_one_away_but_not_a_kept_one():
+    code = (
+        "import opdock, os; files = opdock.env().file_system('memory://');"
+        "kept, lost = map(files.open_write, ['memory://a', 'memory://b']);"
+        "kept.write(b'kept'), kept.keep(), lost.write(b'lost'), os.kill(os.getpid(), 9)"
+    )
+    folder = tempfile.gettempdir()
+    done = subprocess.run([sys.executable, "-c", code], env=os.environ | {"TMPDIR": folder})
+    assert (done.returncode, len(os.listdir(folder))) == (-signal.SIGKILL, 2)
+    write_file("memory://after-a-kill", b"")
+    assert [read_file(f"{folder}/{name}") for name in os.listdir(folder)] == [b"kept"]
+
+
+def test_a_set_may_have_more_shards_than_a_process_has_files():
+    resource = pytest.importorskip("resource")
+    io.write_examples("memory://wide/warm@2", {"id": np.arange(2)})
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = len(os.listdir("/dev/fd")) + 100
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, limits[1]))
+    try:
+        io.write_examples("memory://wide/d@300", {"id": np.arange(600)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert len(list(io.read_records("memory://wide/d@300"))) == 600
+
+
+@fails
+def test_an_append_does_not_undo_one_that_ends_during_its_upload(bucket):
+    def overtake(method):
+        if method in ("PUT", "POST"):
+            bucket.fault = None
+            bucket.put("log", b"theirs")
+
+    async def on_google(request):
+        overtake(request.method)
+
+    file = gfile.GFile(bucket.put("log", b"one"), "a")
+    file.write("two")
+    is_s3 = bucket.url.startswith("s3")
+    bucket.fault = (lambda environ, *_: overtake(environ["REQUEST_METHOD"])) if is_s3 else on_google
+    with pytest.raises(errors.AbortedError, match="another writer"):
+        file.close()
+    assert read_file(f"{bucket.url}/log") == b"theirs"
+
+
+def test_an_append_works_on_a_store_that_takes_no_condition(s3):
+    def no_conditions(environ, app, start_response):
+        if "HTTP_IF_MATCH" in environ:
+            environ["wsgi.input"].read(int(environ["CONTENT_LENGTH"]))
+            start_response("501 Not Implemented", [("Content-Length", "0")])
+            return []
+        return None
+
+    url, s3.fault = s3.put("log", b"one"), no_conditions
+    with gfile.GFile(url, "a") as file:
+        file.write("two")
+    assert read_file(url) == b"onetwo"

@@ -35,6 +35,7 @@ __all__ = [
     "is_same_file",
     "is_writer_alive",
     "os_error",
+    "staging_path",
 ]
 
 T = TypeVar("T")

@@ -6,13 +6,13 @@ from contextlib import suppress
 from typing import Any, TypeAlias
 
 from opdock import FileStatistics, errors
-from opdock_fsspec.location import FOLDER, UNKNOWN_LENGTH, Location, Received
+from opdock_fsspec.location import FOLDER, UNKNOWN_LENGTH, Location, Overwrite, Received
 
 Listing: TypeAlias = Iterator[tuple[str, FileStatistics]]
 
 
 class ObjectLocation(Location):
-    def upload(self, local: str, overwrite: bool) -> None:
+    def upload(self, local: str, overwrite: Overwrite) -> None:
         mode = {} if overwrite else {"mode": "create"}
         self.change(
             lambda driver: driver.put_file(local, self.key, **mode), lambda: self.holds(local)
@@ -26,6 +26,8 @@ class BucketLocation(ObjectLocation, ABC):
     """
 
     can_start_anywhere = True
+    #: The one of the object's versions that the path names.
+    version: str | None = None
 
     def __init__(self, path: str) -> None:
         super().__init__(path)
@@ -56,6 +58,14 @@ class BucketLocation(ObjectLocation, ABC):
     @abstractmethod
     def copy_file(self, target: Any, overwrite: bool, found: FileStatistics | None = None) -> None:
         """Copies on the server. `found` saves asking for this object's size."""
+
+    def check_writable(self) -> None:
+        if self.version:
+            raise errors.InvalidArgumentError(
+                "it names one version of an object, which can only be read or copied.",
+                path=self.path,
+                remedy="Leave the version out to change the object itself.",
+            )
 
     def is_empty_folder(self) -> bool:
         """Whether this is a folder, though no name starts with it."""

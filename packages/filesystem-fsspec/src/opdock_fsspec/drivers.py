@@ -7,16 +7,16 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeAlias, TypeVar
 
 import fsspec
 import fsspec.asyn
 
-from opdock.errors import UnavailableError, UnimplementedError
+from opdock.errors import OpError, UnavailableError, UnimplementedError
 
 T = TypeVar("T")
 Driver: TypeAlias = Any  # An fsspec.AbstractFileSystem, which is untyped.
@@ -27,6 +27,7 @@ _POLL_SECONDS = 0.1  # On Windows, Ctrl-C cannot interrupt a wait.
 
 #: Held for good. A child that collected one would close connections that its parent still uses.
 _connected: dict[int, Driver] = {}
+_lenders: dict[object, tuple[threading.Semaphore, list[Driver]]] = {}
 _connecting = threading.RLock()  # Or each thread would look for credentials by itself.
 
 
@@ -73,11 +74,7 @@ def _parameters(cls: Any) -> set[str]:
 
 
 def connect(cls: Any, **options: Any) -> Driver:
-    """fsspec keeps one driver for each process and options and, if it blocks, for each thread."""
-    if not cls.async_impl:
-        driver = cls(**options)
-        driver.invalidate_cache()  # Some of these cannot work with their cache turned off.
-        return driver
+    """Of a class that does not block, fsspec keeps one driver for each process and options."""
     with _connecting:
         driver = cls(use_listings_cache=False, **options)
         if id(driver) not in _connected:
@@ -85,6 +82,32 @@ def connect(cls: Any, **options: Any) -> Driver:
                 driver.loop.set_default_executor(_Executor(thread_name_prefix="opdock-lookup"))
             _connected[id(driver)] = driver
     return driver
+
+
+@contextmanager
+def lent(cls: Any, options: dict[str, Any], most: int) -> Iterator[Driver]:
+    """A driver that blocks, for one request.
+
+    fsspec would keep one, with its connection, for every thread that ever asked, and go on giving
+    it after the connection has broken.
+    """
+    key = os.getpid(), cls, fsspec.utils.tokenize(fsspec.config.apply_config(cls, options))
+    turns, idle = _lenders.setdefault(key, (threading.Semaphore(most), []))
+    with turns:
+        try:
+            driver = idle.pop()
+        except IndexError:
+            driver = cls(skip_instance_cache=True, **options)
+        driver.invalidate_cache()  # Some of these cannot work with their cache turned off.
+        try:
+            yield driver
+        except (FileNotFoundError, FileExistsError, OpError):  # It is still connected.
+            idle.append(driver)
+            raise
+        except Exception:  # What broke this connection, such as a time limit, broke the rest too.
+            idle.clear()
+            raise
+        idle.append(driver)
 
 
 def with_defaults(cls: Any, option: str, **defaults: Any) -> dict[str, Any]:

@@ -26,6 +26,7 @@ Exchange: TypeAlias = AbstractAsyncContextManager[Answer]
 # aiohttp's default limits the whole transfer, which a long download would pass.
 TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=30)
 _MOST_REDIRECTS = 10
+_NOT_READY = 202  # Its body is a notice or a challenge, and not the file.
 _LEGAL_IN_URL = "%/:?[]@!$&'()*+,;=~"
 _CODE = re.compile(r'(?:<Code>|"reason":\s*")([\w.]+)')
 
@@ -66,7 +67,8 @@ class HttpLocation(Location):
     def download(self, local: str) -> None:
         async def download(driver: Driver) -> None:
             async with self.fetch(driver, {}) as answer:
-                with open(local, "wb") as file:
+                with open(local, "r+b") as file:  # After Ctrl-C it is gone, and must stay so.
+                    file.truncate()
                     await save(answer, file, self.path)
 
         self.run(download)
@@ -95,7 +97,8 @@ async def send(
         chosen = {"proxy": _proxy_for(target)} | options
         chosen |= {"headers": sent, "allow_redirects": False, "auto_decompress": False}
         async with session.request(method, target, **chosen) as answer:
-            if answer.status // 100 == 2 or (answer.status // 100 == 3 and suffices(answer)):
+            is_done = answer.status // 100 == 2 and answer.status != _NOT_READY
+            if is_done or (answer.status // 100 == 3 and suffices(answer)):
                 yield answer
                 return
             if answer.status // 100 != 3 or "Location" not in answer.headers:

@@ -59,9 +59,9 @@ _BY_STATUS: dict[int, type[errors.OpError]] = {
     **dict.fromkeys((404, 410), NotFoundError),
     **dict.fromkeys(range(500, 600), UnavailableError),
     **dict.fromkeys((405, 501), errors.UnimplementedError),
-    **dict.fromkeys((408, 429), UnavailableError),
+    **dict.fromkeys((202, 408, 429), UnavailableError),
     409: errors.AbortedError,
-    412: errors.AlreadyExistsError,  # The one condition that we set is that the name is free.
+    412: errors.AlreadyExistsError,  # Callers that set another condition than a free name know.
     416: errors.OutOfRangeError,
 }
 _REQUESTER_PAYS = "set requester_pays in fsspec's configuration"
@@ -129,7 +129,7 @@ _BY_NAME = {
         ("ConnectionError", "ClientConnectionError", "HTTPClientError", "TransportError"),
         _DISCONNECTED,
     ),
-    **dict.fromkeys(("ServiceRequestError", "ServiceResponseError"), _DISCONNECTED),
+    **dict.fromkeys(("ServiceRequestError", "ServiceResponseError", "EOFError"), _DISCONNECTED),
     **dict.fromkeys(
         ("ClientPayloadError", "IncompleteReadError", "ResponseParserError", "TransferCutError"),
         _CUT,

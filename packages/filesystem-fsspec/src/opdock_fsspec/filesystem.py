@@ -198,12 +198,13 @@ class FsspecFileSystem(opdock.FileSystem):
         """A local copy to change. It will not undo what another writer does in the meantime."""
 
         def publish(local: str) -> None:
-            if location.find() != opened:
-                raise errors.AbortedError(
-                    f"{location.path} was changed by another writer, so these changes were not "
-                    "uploaded. Open it and make them again."
-                )
-            location.upload(local, overwrite=opened is not None)
+            if location.find() == opened:
+                with suppress(errors.AlreadyExistsError):
+                    return _replace(location, local, opened)
+            raise errors.AbortedError(
+                f"{location.path} was changed by another writer, so these changes were not "
+                "uploaded. Open it and make them again."
+            )
 
         upload = Upload(location.path, publish)
         try:
@@ -221,6 +222,15 @@ class FsspecFileSystem(opdock.FileSystem):
         location = locate(path)
         location.check_writable()
         return location
+
+
+def _replace(location: Location, local: str, old: FileStatistics | None) -> None:
+    """Another writer may finish during the upload, which only the service can see."""
+    if old and isinstance(old.version, str):
+        # Not every store takes the condition, nor every version of its client.
+        with suppress(errors.UnimplementedError, errors.InvalidArgumentError):
+            return location.upload(local, old.version)
+    return location.upload(local, old is not None)
 
 
 def _check_target(location: Location, overwrite: bool, is_folder: bool = False) -> bool:

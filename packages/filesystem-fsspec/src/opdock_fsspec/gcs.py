@@ -7,6 +7,7 @@ import base64
 import hashlib
 import json
 import os
+import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime
@@ -21,10 +22,11 @@ from opdock_fsspec.buckets import BucketLocation, Listing
 from opdock_fsspec.drivers import Driver
 from opdock_fsspec.exchange import Answer, Exchange, HttpLocation
 from opdock_fsspec.failures import StatusError, TransferCutError
-from opdock_fsspec.location import FOLDER, UNKNOWN_LENGTH, nanoseconds
+from opdock_fsspec.location import FOLDER, UNKNOWN_LENGTH, Overwrite, nanoseconds
 
 _CHUNK = 32 << 20  # A multiple of 256 KiB, as a resumable upload needs.
 _RESUME = 308
+_VERSIONED = re.compile(r"(.+)(?:#|\?generation=)([0-9]{16})", re.DOTALL)  # It is in microseconds.
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=60)
 # Only a limit on the whole notices a server that has stopped reading.
 _UPLOAD_TIMEOUT = aiohttp.ClientTimeout(total=900, sock_connect=10, sock_read=60)
@@ -42,12 +44,13 @@ class GcsLocation(HttpLocation, BucketLocation):
             )  # The default class uses gRPC, which no fork survives.
 
             self.driver_class = GCSFileSystem
-        self._generation = None
-        if self.options.get("version_aware"):  # The path ends in #generation.
-            _, self.name, self._generation = self.driver_class._split_path(self.key, True)
+        self.options.pop("version_aware", None)  # gcsfs would take the 1 of "run#1" for a version.
+        if found := _VERSIONED.fullmatch(self.name):
+            self.name, self.version = found.groups()
         self._bucket = f"storage/v1/b/{_escape(self.bucket)}"
 
     def check_writable(self) -> None:
+        super().check_writable()
         if self._layout().get("locationType") == "zone":
             raise errors.UnimplementedError(
                 "its bucket is zonal, where a failed upload would leave part of a file.",
@@ -56,7 +59,7 @@ class GcsLocation(HttpLocation, BucketLocation):
             )
 
     def head(self) -> FileStatistics:
-        call = self._call("GET", self._object(), generation=self._generation)
+        call = self._call("GET", self._object(), generation=self.version)
         return _statistics(self.request(call))
 
     def comparable(self, found: FileStatistics) -> FileStatistics:
@@ -86,7 +89,7 @@ class GcsLocation(HttpLocation, BucketLocation):
     def fetch(self, driver: Driver, headers: dict[str, str], version: object = None) -> Exchange:
         # Asked for anything but gzip, the service inflates such an object and ignores Range.
         headers = {**headers, "Accept-Encoding": "gzip"}
-        query = {"alt": "media", "generation": _as_generation(version) or self._generation}
+        query = {"alt": "media", "generation": _as_generation(version) or self.version}
         return self._send(driver, "GET", f"download/{self._object()}", query, headers)
 
     def make_dir(self) -> None:
@@ -110,10 +113,9 @@ class GcsLocation(HttpLocation, BucketLocation):
         self.request(self._whole({"name": name}, data, overwrite=True))
 
     def delete(self, name: str) -> None:
-        call = self._call("DELETE", self._object(name), generation=self._generation)
-        self.change(call, lambda: True)
+        self.change(self._call("DELETE", self._object(name)), lambda: True)
 
-    def upload(self, local: str, overwrite: bool) -> None:
+    def upload(self, local: str, overwrite: Overwrite) -> None:
         size, metadata = os.path.getsize(local), {"name": self.name}
         if self.request(lambda driver: driver.consistency) in ("md5", "crc32c"):
             metadata["md5Hash"] = _md5(local)  # The service refuses an upload that differs.
@@ -132,7 +134,7 @@ class GcsLocation(HttpLocation, BucketLocation):
         self, target: "GcsLocation", overwrite: bool, found: FileStatistics | None = None
     ) -> None:
         where = f"{self._object()}/rewriteTo/{target._object().removeprefix('storage/v1/')}"
-        query = {"sourceGeneration": self._generation, **_condition(overwrite)}
+        query = {"sourceGeneration": self.version, **_condition(overwrite)}
 
         def step(driver: Driver) -> None:
             answer = self._call("POST", where, b"", "application/json", **query)(driver)
@@ -144,7 +146,9 @@ class GcsLocation(HttpLocation, BucketLocation):
             query["rewriteToken"] = tokens.pop()
             target.change(step, lambda: target.digest() == (self.digest() or b""))
 
-    def _whole(self, metadata: object, data: bytes, overwrite: bool) -> Callable[[Driver], Any]:
+    def _whole(
+        self, metadata: object, data: bytes, overwrite: Overwrite
+    ) -> Callable[[Driver], Any]:
         mark = os.urandom(16).hex()
         start = (
             f"--{mark}\r\nContent-Type: application/json; charset=UTF-8\r\n\r\n"
@@ -156,7 +160,7 @@ class GcsLocation(HttpLocation, BucketLocation):
             "POST", where, body, kind, uploadType="multipart", **_condition(overwrite)
         )
 
-    async def _begin(self, driver: Driver, metadata: object, overwrite: bool) -> str:
+    async def _begin(self, driver: Driver, metadata: object, overwrite: Overwrite) -> str:
         """The URL of a new resumable upload."""
         query = {"uploadType": "resumable", **_condition(overwrite)}
         how = query, {"Content-Type": "application/json"}, json.dumps(metadata).encode()
@@ -267,8 +271,8 @@ def _as_generation(version: object) -> str | None:
     return version if isinstance(version, str) and version.isdigit() else None
 
 
-def _condition(overwrite: bool) -> dict[str, Any]:
-    return {} if overwrite else {"ifGenerationMatch": 0}
+def _condition(overwrite: Overwrite) -> dict[str, Any]:
+    return {} if overwrite is True else {"ifGenerationMatch": overwrite or 0}
 
 
 def _escape(name: str) -> str:

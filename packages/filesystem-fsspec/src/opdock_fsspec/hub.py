@@ -34,6 +34,7 @@ def locate(path: str) -> Location:
 
 class HubLocation(HttpLocation, ObjectLocation):
     retry_seconds = 330.0  # The Hub counts requests over five minutes.
+    most_connections = 64  # Its drivers hold none.
 
     def __init__(self, path: str, parts: re.Match[str]) -> None:
         super().__init__(path)

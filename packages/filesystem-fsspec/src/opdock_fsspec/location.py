@@ -15,6 +15,8 @@ from opdock_fsspec.drivers import Driver
 T = TypeVar("T")
 #: Bytes, in the pieces that they arrived in, and the state of the file that they are from.
 Received: TypeAlias = tuple[list[bytes], FileStatistics]
+#: A string allows only that version to be replaced, where the service can see to that.
+Overwrite: TypeAlias = bool | str
 
 UNKNOWN_LENGTH = -1
 FOLDER = FileStatistics(0, is_directory=True)
@@ -29,6 +31,8 @@ class Location:
 
     #: For how long a failing request is tried, unless the user has said.
     retry_seconds = 120.0
+    #: Of a driver that blocks, and so needs one for each request. Servers limit a user's logins.
+    most_connections = 8
     #: Whether `get` costs only its range. It is known once `begin` has returned.
     serves_ranges = True
     #: Whether `get` can be called before `begin`, for a version that `stat` gave.
@@ -58,7 +62,10 @@ class Location:
         def attempt() -> T:
             if self.is_abandoned:
                 raise errors.CancelledError("it was closed during a read.", path=self.path)
-            return call(self.connect())
+            if self.driver_class.async_impl:
+                return call(self.connect())
+            with drivers.lent(self.driver_class, self.options, self.most_connections) as driver:
+                return call(driver)
 
         seconds = 0 if once else settings.retry_seconds(self.retry_seconds)
         return retries.attempt(attempt, self.path, seconds)
@@ -166,7 +173,7 @@ class Location:
     def download(self, local: str) -> None:
         self.request(lambda driver: driver.get_file(self.key, local))
 
-    def upload(self, local: str, overwrite: bool) -> None:
+    def upload(self, local: str, overwrite: Overwrite) -> None:
         """Goes by way of a hidden name, so that a failure leaves nothing under the real one."""
         staging = posixpath.join(posixpath.dirname(self.key), f".{os.urandom(8).hex()}.tmp")
         try:

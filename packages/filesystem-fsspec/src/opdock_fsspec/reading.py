@@ -2,13 +2,12 @@
 
 import copy
 import functools
-import os
-import tempfile
 
 import opdock
 from opdock import FileStatistics, errors
 from opdock_fsspec.location import UNKNOWN_LENGTH, Location
 from opdock_fsspec.read_ahead import HEAD, MAX_BLOCK, ReadAheadFile
+from opdock_fsspec.spool import new_spool
 
 
 def open_read(
@@ -76,8 +75,7 @@ def _replaced(location: Location) -> errors.OpError:
 
 def _download(location: Location) -> opdock.RandomAccessFile:
     """A nameless local copy, of a file that can only be had whole."""
-    descriptor, local = tempfile.mkstemp(prefix="opdock-")
-    os.close(descriptor)
+    local = new_spool()
     files = opdock.env().file_system(local)
     try:
         location.download(local)

@@ -11,7 +11,7 @@ from opdock.parallel import map_all
 from opdock_fsspec import answers, drivers
 from opdock_fsspec.buckets import BucketLocation, Listing
 from opdock_fsspec.drivers import Driver
-from opdock_fsspec.location import FOLDER, Received, nanoseconds
+from opdock_fsspec.location import FOLDER, Overwrite, Received, nanoseconds
 
 _PART, _COPIED_PART, _MAX_PARTS, _PARTS_AT_ONCE = 16 << 20, 128 << 20, 10_000, 6
 _CONNECTIONS = 64
@@ -29,6 +29,7 @@ class S3Location(BucketLocation):
         # s3fs knows the ARNs of access points, which have slashes of their own.
         self.bucket, self.name = self.driver_class._find_bucket_key(None, self.key)
         self.name, _, version = self.name.partition("?versionId=")
+        self.version = version or None
         self.inside = f"{self.name}/" if self.name else ""
         self._object = {"Key": self.name} | ({"VersionId": version} if version else {})
 
@@ -78,7 +79,7 @@ class S3Location(BucketLocation):
     def delete(self, name: str) -> None:
         self.request(self._call("delete_object", Key=name))
 
-    def upload(self, local: str, overwrite: bool) -> None:
+    def upload(self, local: str, overwrite: Overwrite) -> None:
         def read(span: range) -> bytes:
             with open(local, "rb") as file:
                 file.seek(span.start)
@@ -103,8 +104,14 @@ class S3Location(BucketLocation):
 
         def send(span: range, **part: Any) -> Any:
             part |= {"CopySourceRange": f"bytes={span.start}-{span.stop - 1}"}
+            if isinstance(found.version, str):  # Or the parts might be of different versions.
+                part["CopySourceIfMatch"] = f'"{found.version}"'
             call = target._call("upload_part_copy", CopySource=source, **part)
-            return target.request(call)["CopyPartResult"]
+            try:
+                return target.request(call)["CopyPartResult"]
+            except errors.AlreadyExistsError:
+                problem = "it was replaced while it was being copied."
+                raise errors.AbortedError(problem, path=self.path) from None
 
         if found.length < 2 * _COPIED_PART:
             target.change(target._publish("copy_object", overwrite, CopySource=source), was_made)
@@ -116,7 +123,7 @@ class S3Location(BucketLocation):
         size: int,
         part_size: int,
         send: Callable[..., Any],
-        overwrite: bool,
+        overwrite: Overwrite,
         was_made: Callable[[], bool],
     ) -> None:
         """A multipart upload. `send(span, **which_part)` gives an answer with the part's ETag."""
@@ -139,8 +146,12 @@ class S3Location(BucketLocation):
                 self.request(abort, once=True)
             raise
 
-    def _publish(self, method: str, overwrite: bool, **arguments: Any) -> Callable[[Driver], Any]:
+    def _publish(
+        self, method: str, overwrite: Overwrite, **arguments: Any
+    ) -> Callable[[Driver], Any]:
         condition = {} if overwrite else {"IfNoneMatch": "*"}
+        if isinstance(overwrite, str):
+            condition = {"IfMatch": f'"{overwrite}"'}
         return self._call(method, Key=self.name, **condition, **arguments)
 
     def _call(self, method: str, **arguments: Any) -> Callable[[Driver], Any]:

@@ -4,6 +4,7 @@ import io
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from html.parser import HTMLParser
+from typing import Any
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 import fsspec
@@ -15,6 +16,7 @@ from opdock_fsspec.exchange import Answer, Exchange, HttpLocation
 from opdock_fsspec.location import Received
 
 _ESCAPES = str.maketrans({character: quote(character, "") for character in "%?#/\\"})
+_SECRETS = "headers", "auth", "cookies", "params"  # Of aiohttp's options.
 #: How often a range is asked for while other versions answer: at first, and once that has helped.
 ASKINGS, ASKINGS_AMONG_NODES = 32, 256
 
@@ -25,9 +27,11 @@ class WebLocation(HttpLocation):
 
     def __init__(self, path: str) -> None:
         super().__init__(path.replace(" ", "%20"))
-        self.options |= drivers.with_defaults(
+        session = drivers.with_defaults(
             self.driver_class, "client_kwargs", timeout=exchange.TIMEOUT
         )
+        # A session would send them to every host.
+        self.options["client_kwargs"] = _without_secrets(session["client_kwargs"])
 
     def check_writable(self) -> None:
         raise errors.UnimplementedError(f"Cannot change {self.path}: HTTP is read-only.")
@@ -59,8 +63,8 @@ class WebLocation(HttpLocation):
     def begin(self, length: int) -> Received:
         try:
             return self.get(0, length)
-        except errors.OutOfRangeError:  # No range fits in an empty file.
-            return [], FileStatistics(0)
+        except errors.OutOfRangeError:  # It is empty, or the server refuses a range past the end.
+            return self.begin(1) if length > 1 else ([], FileStatistics(0))
 
     def get(
         self, start: int, stop: int, opened: FileStatistics | None = None, **headers: str
@@ -99,19 +103,27 @@ class WebLocation(HttpLocation):
 
     @asynccontextmanager
     async def _open(self, driver: Driver, url: str, own: dict[str, str]) -> AsyncIterator[Answer]:
-        options = exchange.proxy_choice(driver.client_kwargs) | driver.kwargs
-        general = options.pop("headers", {})
+        options = exchange.proxy_choice(driver.client_kwargs) | _without_secrets(driver.kwargs)
+        given = fsspec.config.apply_config(self.driver_class, {})
         if urlsplit(url).scheme == "http":  # fsspec would give it those that are meant for https.
-            general = fsspec.config.conf.get("http", {}).get("headers", {})
+            given = fsspec.config.conf.get("http", {})
+        general: dict[str, str] = {}
+        for level in (given.get("client_kwargs") or {}, given):
+            options |= {name: level[name] for name in _SECRETS if name in level}
+            general.update(options.pop("headers", None) or {})
         at_first_host = exchange.only_for(url, {name.title(): general[name] for name in general})
 
         def headers(hop: str) -> dict[str, str]:
-            given = at_first_host(hop) | settings.headers_for(hop)
-            return given | {"Accept-Encoding": "identity"} | own
+            chosen = at_first_host(hop) | settings.headers_for(hop)
+            return chosen | {"Accept-Encoding": "identity"} | own
 
         session = await exchange.session_of(driver)
         async with exchange.send(session, "GET", url, headers, **options) as answer:
             yield answer
+
+
+def _without_secrets(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name not in _SECRETS}
 
 
 class _Links(HTMLParser):

@@ -105,6 +105,8 @@ class WritableFile(ABC):
 
     #: Where the bytes of an atomic write are until it is closed, if they have a name.
     staging_path: str | None = None
+    #: Cleared by one who copies a file, so that a failed upload need not keep its bytes.
+    is_only_copy = True
 
     @abstractmethod
     def write(self, data: bytes | memoryview) -> None:

@@ -226,6 +226,7 @@ class FileSystem(ABC):
         if overwrite and self.same_file(source, target):
             return
         with self.open_read(source) as old, self.open_atomic(target, overwrite=overwrite) as new:
+            new.is_only_copy = False
             for piece in old.pieces():
                 new.write(piece)
 

@@ -140,6 +140,7 @@ def copy(src: PathLike, dst: PathLike, overwrite: bool = False) -> None:
             files.open_read(source) as old,
             target_files.open_atomic(target, overwrite=overwrite) as new,
         ):
+            new.is_only_copy = False
             for piece in old.pieces():
                 new.write(piece)
     except _PATH_ERRORS as error:
