@@ -70,9 +70,9 @@ class Upload(opdock.WritableFile, opdock.UpdatableFile):  # type: ignore[misc]
             self._owner = None
         return self.staging_path
 
-    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+    def __enter__(self) -> "Upload":
         self._is_scoped = True
-        super().__exit__(kind, *details)
+        return self
 
     def __del__(self) -> None:
         self._abandon()

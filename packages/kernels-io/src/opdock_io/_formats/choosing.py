@@ -45,8 +45,9 @@ def make_reader(name: str, /, **attrs: Any) -> opdock.Reader:
 
 def _first_if_remote(files: Files) -> str | None:
     first = files[0] if isinstance(files, list) and files else files
-    is_plain = isinstance(first, str) and "://" in first and not re.search(r"[*[@]", first)
-    return first if is_plain and is_remote(first) else None
+    if not isinstance(first, str) or "://" not in first or re.search(r"[*[@]", first):
+        return None
+    return first if is_remote(first) else None
 
 
 def _first_with_size(paths: Expansion) -> str | None:

@@ -20,7 +20,8 @@ from opdock_io._native.records import ADDRESS, LENGTH, Records
 #: None leaves the record to `ExampleDecoder.singles`, which explains what is wrong with it.
 Parse: TypeAlias = Callable[[bytes], dict[str, Any] | None]
 
-_locate, _survey, _decode = map(undispatched, (locate_rows, survey_rows, decode_rows))
+_locate, _survey = undispatched(locate_rows), undispatched(survey_rows)
+_decode = undispatched(decode_rows)
 
 
 def lone_parser(table: KeyTable, plan: Plan) -> Parse:

@@ -56,7 +56,7 @@ class OffsetIndex(opdock.RecordIndex):
         file = bisect_right(ends, index)
         opened = self._files[file]  # Held, so that it stays open for the read.
         if record := read_record(opened.descriptor, bases[file], bounds, index):
-            return record
+            return record  # type: ignore[no-any-return]
         start, end = self._bounds.data[index : index + 2]
         data = opened.read(start - bases[file], size := end - start)
         if len(data) != size or not is_sound(contents_address(data), size):
