@@ -39,7 +39,7 @@ class Batch(Step):
 
     def run(self, place: Place, this_pass: Pass) -> Bundles:
         tasks = self._tasks(Inlet(self.input.run(place, this_pass), place))
-        threads = min(self.cpus(), _MOST_THREADS)
+        threads = min(self.input.cpus(), _MOST_THREADS)
         return delivered(this_pass.map(self._join_all, tasks, threads, threads + 2))
 
     def _tasks(self, inlet: Inlet) -> Iterator[_Task]:

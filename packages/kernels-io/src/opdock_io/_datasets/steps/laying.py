@@ -1,4 +1,4 @@
-"""Copies sequences into the rows that `pack` chose for them, on a pool."""
+"""Copies sequences into the rows that `pack` chose for them, on a thread of its own."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -24,7 +24,6 @@ from opdock_io._native.reserve import reserve
 from opdock_io._rows import Rows
 from opdock_io.columns import Ragged
 
-_MOST_THREADS = 4
 _TARGET = OUT_BYTES, INT, TABLE, types.int32[:, ::1], types.int32[:, ::1]
 
 Lengths = tuple[tuple[str, int], ...]  # Each key, and the length of its rows.
@@ -44,9 +43,12 @@ class Laying(Step):
     lengths: Lengths
     padding: Any
 
+    def cpus(self) -> int:
+        """One keeps up with the memory. More, here or in a `batch` after it, fault more in."""
+        return 1
+
     def _filled(self, layouts: Iterator[Layout], this_pass: Pass) -> Bundles:
-        threads = min(self.cpus(), _MOST_THREADS)
-        return this_pass.map(self._fill, layouts, threads, threads + 2)
+        return this_pass.map(self._fill, layouts, self.cpus(), 2)
 
     def _fill(self, layout: Layout) -> Bundle:
         reserve(True)
