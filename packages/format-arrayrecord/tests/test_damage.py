@@ -189,6 +189,13 @@ def test_chunks_do_not_make_up_for_each_other(put, codec, others):
             io.IndexedRecords(path)[:]
 
 
+def test_snappy_copies_nothing_from_the_chunk_before(put):
+    writer = Writer()
+    writer.add([b"sound"], "snappy")
+    writer.add([bytes(4)], data=b"s\0\4\4" + b"\1\4")  # Four bytes, from four before.
+    assert when_skipping(put(writer.finish())) == [b"sound"]
+
+
 def test_a_chunk_past_the_limit_is_refused(put):
     writer = Writer()
     writer.add([b""], data=b"z\0" + varint(1 << 32) + bytes(1 << 18), size=1 << 32)

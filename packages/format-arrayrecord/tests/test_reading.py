@@ -11,6 +11,7 @@ import pytest
 import opdock
 import opdock_io as io
 from opdock.errors import InvalidArgumentError
+from opdock_arrayrecord import _codecs
 from opdock_testing import (
     FaultyFileSystem,
     MemoryFileSystem,
@@ -75,6 +76,15 @@ def test_batches_of_look_ups_across_files(tmp_path, codec, group):
     assert indexed[wanted] == [indexed[i] for i in wanted] == [records[i] for i in wanted]
     assert indexed[[5, 5]] == [records[5]] * 2
     assert list(pickle.loads(pickle.dumps(indexed))) == list(io.read_records(paths)) == records
+
+
+@pytest.mark.parametrize("codec", ["none", "snappy", "zstd"])
+def test_small_chunks_are_decompressed_in_one_call(tmp_path, codec, monkeypatch):
+    chance = random.Random(0)
+    records = [chance.randbytes(chance.randrange(300)) * chance.randrange(4) for _ in range(300)]
+    indexed = io.IndexedRecords(saved(tmp_path / "a", records, codec))
+    monkeypatch.setattr(_codecs, "inflate", None)
+    assert indexed[:200] == records[:200]
 
 
 def test_chunks_may_differ_in_codec(tmp_path):
