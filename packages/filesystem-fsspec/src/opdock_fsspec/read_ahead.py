@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
+import numpy as np
+
 import opdock
 from opdock.errors import FailedPreconditionError, InvalidArgumentError, OpError
 from opdock.parallel import OrderedMap
@@ -203,10 +205,14 @@ def _load_in_background(blocks: list[_Block]) -> None:
 
 
 def _copy(pieces: list[bytes], at: int, buffer: memoryview) -> None:
-    """What falls in `buffer` of pieces that start at `at`, which may be before it."""
+    """What falls in `buffer` of pieces that start at `at`, which may be before it.
+
+    NumPy copies without the GIL, which the one thread that receives every transfer is short of.
+    """
+    out = np.frombuffer(buffer, np.uint8)
     for piece in pieces:
         if (start := max(at, 0)) < (stop := min(at + len(piece), len(buffer))):
-            buffer[start:stop] = memoryview(piece)[start - at : stop - at]
+            out[start:stop] = np.frombuffer(piece, np.uint8)[start - at : stop - at]
         at += len(piece)
 
 
