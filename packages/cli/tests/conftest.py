@@ -6,7 +6,6 @@ import pytest
 
 import opdock_io as io
 from opdock_cli.main import run
-from opdock_protos.example import Example
 
 
 class Result(NamedTuple):
@@ -55,27 +54,6 @@ def cli(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "80")
     return Command(capsys)
-
-
-@pytest.fixture
-def write():
-    """Writes payloads, or dicts of {name: (list's field, values)}, which protobuf encodes."""
-
-    def encode(row):
-        example = Example()
-        for name, (kind, values) in row.items():
-            feature = example.features.feature[name]
-            if kind:
-                getattr(feature, f"{kind}_list").SetInParent()
-                getattr(feature, f"{kind}_list").value.extend(values)
-        return example.SerializeToString(deterministic=True)
-
-    def write_file(path, rows, **options):
-        with io.RecordWriter(path, **options) as writer:
-            writer.write_many([row if isinstance(row, bytes) else encode(row) for row in rows])
-        return path
-
-    return write_file
 
 
 @pytest.fixture

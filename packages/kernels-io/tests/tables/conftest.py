@@ -40,27 +40,6 @@ def refusal():
 
 
 @pytest.fixture
-def write():
-    """Writes payloads, or dicts of {name: (list's field, values)}, which protobuf encodes."""
-
-    def encode(row):
-        example = Example()
-        for name, (kind, values) in row.items():
-            feature = example.features.feature[name]
-            if kind:
-                getattr(feature, f"{kind}_list").SetInParent()
-                getattr(feature, f"{kind}_list").value.extend(values)
-        return example.SerializeToString(deterministic=True)
-
-    def write_file(path, rows, **options):
-        with io.RecordWriter(path, **options) as writer:
-            writer.write_many([row if isinstance(row, bytes) else encode(row) for row in rows])
-        return path
-
-    return write_file
-
-
-@pytest.fixture
 def read():
     """The rows of a file in the form that `write` takes, as protobuf decodes them. NaN is "nan"."""
 

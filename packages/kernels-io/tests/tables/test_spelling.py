@@ -8,11 +8,13 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import opdock_io as io
 from opdock.errors import InvalidArgumentError
+from opdock_io._tables.parquet_joining import write_joined
 
 CONTROLS = re.compile("[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 EDGES = [0x7F, 0x9F, 0x61C, 0x7FF, 0x200E, 0x2028, 0x202E, 0x2066, 0x2069, 0xD7FE, 0xFFFF, 0x10FFFE]
@@ -135,3 +137,21 @@ def test_wide_records_are_read_in_larger_blocks_up_to_damage(refusal):
     Path("in.tfrecord").write_bytes(Path("in.tfrecord").read_bytes()[:-1])
     assert io.convert("in.tfrecord", "first.parquet", limit=10).counts == [10]
     assert "record 1,499" in refusal("in.tfrecord", "all.parquet")
+
+
+def test_row_groups_that_were_encoded_apart_make_pyarrows_own_file():
+    rng = np.random.default_rng(0)
+    tables = [
+        pa.table(
+            {f"{i}": rng.integers(0, 10**i, count) for i in range(17)} | {"s": [["é"]] * count}
+        )
+        for count in [3000, 1, *rng.integers(1, 500, 20)]
+    ]
+    with pq.ParquetWriter("whole.parquet", tables[0].schema) as writer:
+        for number, table in enumerate(tables):
+            writer.write_table(table)
+            pq.write_table(table, f"{number}.parquet")
+    with open("joined.parquet", "wb") as file:
+        parts = (Path(f"{number}.parquet").read_bytes() for number in range(len(tables)))
+        write_joined(file, map(memoryview, parts))
+    assert Path("joined.parquet").read_bytes() == Path("whole.parquet").read_bytes()

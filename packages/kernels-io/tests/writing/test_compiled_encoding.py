@@ -54,6 +54,8 @@ def in_some_form(rng, kind, values):
     forms.append(array.astype(array.dtype.newbyteorder()))
     if len(values) % 2 == 0:
         forms += [array.reshape(2, -1), np.asfortranarray(array.reshape(2, -1))]
+        shapes = [(2, -1), (1, 2, 1, -1), (-1, 2, 1)] * bool(values)
+        forms += [array.reshape(shape).tolist() for shape in shapes]
     if values:
         forms += [list(map(item, values)), tuple(map(item, values))] * 3
     if len(values) == 1:
@@ -143,6 +145,18 @@ def test_fuzz_both_ways_take_and_refuse_the_same(compile_values):
     items += [0.5, 2.0, 2.0**24 + 1, 3.4028235e38, 3.5e38, float("nan"), np.float32(2**30), None]
     items += [b"a", "\udc80", "\ud800", np.str_("a\0"), np.bytes_(b"a\0"), np.float16(1), [], [1]]
     values = [*items, *([a, b] for a in items for b in items)]
+    nests = [
+        [],
+        [1],
+        [1, 2],
+        [[1], [2]],
+        [[1, 2]],
+        ([0.5], [2]),
+        [[1], []],
+        [[1], 2],
+        [["a"], ["b"]],
+    ]
+    values += [[a, b] for a in nests for b in nests] + [[[2**53 + 1, 0.5]], [2**40, 1e30]]
     values += [np.array([item]) for item in items] + [np.uint8([2, 0]).view(bool)]
     shapes = io.FixedLenFeature([2], "int64"), io.FixedLenSequenceFeature([2], "float32")
 
@@ -169,7 +183,7 @@ def test_fuzz_values_that_fill_the_scratch_space(count):
 def test_plain_values_stay_in_compiled_code_and_leak_nothing(monkeypatch):
     row = {
         "a": 1,
-        "b": [0.5, 1],
+        "b": [[1e30], [1]],
         "c": "é" * 1000,
         "d": np.ones((2, 2)),
         "e": np.int32(1),

@@ -5,6 +5,7 @@ Subclasses are therefore not.
 """
 
 import ctypes
+import sys
 from typing import Any
 
 import numpy as np
@@ -30,8 +31,9 @@ from opdock_io._native.jit import (
 )
 from opdock_io._native.objects import BYTES_HEADER, data_address, new_bytes, release
 
-#: What `form_of` says of an object.
-OTHER, NONE, INTEGER, BOOL, DOUBLE, SINGLE, BYTES, TEXT, LIST, TUPLE, ARRAY = range(11)
+#: What `form_of` says of an object. The first three are integers, and the next two floats.
+INTEGER, NUMPY_INTEGER, BOOL, DOUBLE, SINGLE = range(5)
+BYTES, TEXT, LIST, TUPLE, ARRAY, NONE, OTHER = range(5, 12)
 #: What `integer_of` gives for one that int64 cannot hold.
 OVERFLOW = -(2**63)
 
@@ -43,7 +45,7 @@ _FORMS: dict[type, int] = {  # The commonest are found first.
     list: LIST,
     np.ndarray: ARRAY,
     type(None): NONE,
-    np.int64: INTEGER,
+    np.int64: NUMPY_INTEGER,
     np.float32: SINGLE,
     np.float64: DOUBLE,
     bool: BOOL,
@@ -51,7 +53,7 @@ _FORMS: dict[type, int] = {  # The commonest are found first.
     np.bool_: BOOL,
     np.str_: TEXT,
     np.bytes_: BYTES,
-    **{np.dtype(code).type: INTEGER for code in "bhilqBHILQ"},
+    **{np.dtype(code).type: NUMPY_INTEGER for code in "bhilqBHILQ"},
 }
 #: Addresses differ between runs, so compiled code takes this table as an argument.
 FORMS = np.array([*((id(each), form) for each, form in _FORMS.items()), (0, OTHER)], np.int64)
@@ -60,6 +62,8 @@ _HEADER = object.__basicsize__
 _TYPE, _SIZE, _LIST_ITEMS, _TUPLE_ITEMS = _HEADER - 8, _HEADER, _HEADER + 8, tuple.__basicsize__
 _RANK, _SHAPE, _DTYPE, _FLAGS = (_HEADER + offset for offset in (8, 16, 40, 48))  # Of an array.
 _BYTE_ORDER, _NUMBER = _HEADER + 10, _HEADER + 12  # Of a dtype.
+# An int has this in place of a size if it is positive and has one digit, which follows.
+_ONE_DIGIT, _DIGIT = 1 if sys.version_info < (3, 12) else 8, _HEADER + 8
 _CONTIGUOUS, _BIG_ENDIAN = 1, ord(">")
 
 
@@ -67,7 +71,7 @@ def _check_layouts() -> None:
     def word_at(address: int, kind: Any = ctypes.c_int64) -> int:
         return int(kind.from_address(address).value)
 
-    array = np.empty((3, 5), ">i2")
+    array, whole, fraction = np.empty((3, 5), ">i2"), 2**30 - 1, np.float64(0.1)
     items, at, dtype = [array], id(array), id(array.dtype)
     if (
         (word_at(at + _TYPE), word_at(id(items) + _SIZE)) != (id(np.ndarray), 1)
@@ -75,11 +79,14 @@ def _check_layouts() -> None:
         or word_at(at + _FLAGS, ctypes.c_int) != array.flags.num
         or word_at(dtype + _BYTE_ORDER, ctypes.c_uint8) != _BIG_ENDIAN
         or word_at(dtype + _NUMBER, ctypes.c_int) != array.dtype.num
+        or word_at(id(whole) + _SIZE) != _ONE_DIGIT
+        or word_at(id(whole) + _DIGIT, ctypes.c_int) != whole
+        or ctypes.c_double.from_address(id(fraction) + _HEADER).value != fraction
         or word_at(word_at(at + _SHAPE) + 8) != 5
         or word_at(word_at(id(items) + _LIST_ITEMS)) != at
     ):
         raise FailedPreconditionError(
-            "opdock's compiled loops read lists and arrays in place, and this Python with NumPy "
+            "opdock's compiled loops read values in place, and this Python with NumPy "
             f"{np.__version__} keeps their parts elsewhere.",
             remedy="Use a standard 64-bit CPython, or a newer opdock.",
         )
@@ -103,14 +110,14 @@ def _api(name: str, result: Any, count: int = 1) -> Any:
     return primitive(kind, *[INT] * count)(emit)
 
 
-float_of, truth_of = _api("PyFloat_AsDouble", ir.DoubleType()), _api("PyObject_IsTrue", I32)
+_as_double, _truth_of = _api("PyFloat_AsDouble", ir.DoubleType()), _api("PyObject_IsTrue", I32)
 _bytearray_address = _api("PyByteArray_AsString", _OBJECT)
 _utf8_of = _api("PyUnicode_AsUTF8String", _OBJECT)
 _append, _clear_error = _api("PyList_Append", I32, 2), _api("PyErr_Clear", ir.VoidType(), 0)
 
 
 @primitive(INT, INT)
-def integer_of(context: Any, builder: Any, integer: Any) -> Any:
+def _as_int64(context: Any, builder: Any, integer: Any) -> Any:
     with builder.goto_entry_block():
         flag = builder.alloca(I32)
     arguments = builder.inttoptr(integer, _OBJECT), flag
@@ -136,6 +143,23 @@ def form_of(forms: Ints, value: int) -> Any:
     while load64(forms, at) != value_type and load64(forms, at):
         at += 16
     return load64(forms, at + 8)
+
+
+@inlined
+def integer_of(value: int, form: int) -> Any:
+    if form == INTEGER and word_at(value + _SIZE) == _ONE_DIGIT:
+        return load32(memory_at(value + _DIGIT, 4), 0)
+    return _truth_of(value) if form == BOOL else _as_int64(value)
+
+
+@inlined
+def float_at(address: int) -> Any:
+    return np.int64(word_at(address)).view(np.float64)
+
+
+@inlined
+def float_of(value: int, form: int) -> Any:
+    return float_at(value + _HEADER) if form == DOUBLE else _as_double(value)
 
 
 @inlined

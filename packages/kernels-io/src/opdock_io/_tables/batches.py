@@ -1,7 +1,7 @@
 """Examples in columns: what passes from the reader of one format to the writer of another."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 
 import opdock
 from opdock.parallel import OrderedMap
+from opdock_io._native.reserve import reserve
 from opdock_io._tables.choices import FeatureChoice, listed
 from opdock_io._tables.progress import Meter
 from opdock_io.columns import Ragged
 
 T = TypeVar("T")
 
+_MOST_THREADS = 6  # Each may hold a row group.
 _DTYPES = {"O": "string", "f": "float32", "i": "int64"}
 
 
@@ -68,7 +70,21 @@ class StartAgain(Exception):
 
 def read_ahead(items: Iterable[T]) -> OrderedMap[T]:
     """Draws the next item on a thread, while the caller writes this one."""
-    return OrderedMap(lambda item: item, items, 1, 1)
+    return OrderedMap(lambda item: item, _with_room(items), 1, 1)
+
+
+def in_parallel(jobs: Iterable[Callable[[], T]]) -> OrderedMap[T]:
+    """Draws the jobs and runs them on threads, while the caller writes what they give."""
+    threads = min(opdock.env().num_schedulable_cpus(), _MOST_THREADS)
+    return OrderedMap(lambda job: job(), _with_room(jobs), threads, threads + 1)
+
+
+def _with_room(items: Iterable[T]) -> Iterator[T]:
+    reserve(True)
+    for item in items:
+        yield item
+        del item
+        reserve(True)  # Another thread may draw the next.
 
 
 def dtype_of(column: Ragged) -> str:

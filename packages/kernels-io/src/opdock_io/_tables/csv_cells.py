@@ -17,7 +17,8 @@ class Spelling(NamedTuple):
         return pc.match_substring_regex(cells, rf"^[ \t]*(?:{self.pattern})[ \t]*$")
 
     def fits(self, cells: Any) -> bool:
-        return not self.matches(cells).false_count
+        """The first cell often tells that it does not."""
+        return not (self.matches(cells[:1]).false_count or self.matches(cells).false_count)
 
 
 def _numbers(mark: str, thousands: str) -> Spelling:

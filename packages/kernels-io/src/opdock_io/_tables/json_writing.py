@@ -1,6 +1,6 @@
 """Records as JSON Lines. docs/converting.md gives the spelling, which `json_reading` reads back."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
@@ -20,9 +20,15 @@ if TYPE_CHECKING:
 
 
 def write_json_lines(source: TableSource, target: Target, shapes: Shapes) -> None:
-    batches = (batch for group in shapes.groups(source.batches()) for batch in group)
     with target.open_text() as file:
-        write_lines(file, (partial(_objects, b.rows, b.columns, shapes, b"\n") for b in batches))
+        write_lines(file, _jobs(source, shapes))
+
+
+def _jobs(source: TableSource, shapes: Shapes) -> Iterator[Callable[[], Ragged]]:
+    for group in shapes.groups(source.batches()):
+        settled = dict(shapes)  # They change before a `StartAgain`, while jobs still run.
+        for rows, _, columns in group:
+            yield partial(_objects, rows, columns, settled, b"\n")
 
 
 def to_json_lines(stretch: "Stretch") -> bytes:

@@ -1,14 +1,11 @@
 """Joins the texts of columns into rows, and writes a table of those."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
 from typing import IO, NamedTuple
 
 import numpy as np
 
-import opdock
 from opdock.errors import InvalidArgumentError
-from opdock.parallel import Pool
 from opdock_io._native.jit import (
     BYTES,
     INTS,
@@ -25,11 +22,9 @@ from opdock_io._native.jit import (
     store64,
 )
 from opdock_io._native.objects import data_address, identity
-from opdock_io._tables.batches import missing_of
+from opdock_io._tables.batches import in_parallel, missing_of
 from opdock_io._tables.strings import SLACK, contents, packed
 from opdock_io.columns import Ragged
-
-_MOST_THREADS = 8
 
 
 class Place(NamedTuple):
@@ -105,9 +100,6 @@ def joined(rows: int, head: bytes, places: Sequence[Place], tail: bytes) -> Ragg
 
 
 def write_lines(file: IO[bytes], jobs: Iterator[Callable[[], Ragged]]) -> None:
-    """Other threads spell later rows meanwhile."""
-    threads = min(opdock.env().num_schedulable_cpus() - 1, _MOST_THREADS)
-    pool = Pool(threads)
-    with closing(pool), closing(pool.map(lambda job: job(), jobs, lambda: 2 * threads)) as results:
+    with in_parallel(jobs) as results:
         for lines in results:
             file.write(contents(lines))

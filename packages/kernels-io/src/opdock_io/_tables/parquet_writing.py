@@ -1,7 +1,8 @@
 """Batches of Examples as a Parquet file. A missing feature is a null."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+import io
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ import pyarrow.parquet as pq
 
 from opdock.errors import InvalidArgumentError
 from opdock_io._adapters.arrow_columns import lists_of, spread, to_array
-from opdock_io._tables.batches import TableBatch, TableSource, read_ahead
+from opdock_io._tables.batches import TableBatch, TableSource, in_parallel
+from opdock_io._tables.parquet_joining import write_joined
 from opdock_io._tables.shapes import Shape, Shapes
 from opdock_io._tables.target import Target
 from opdock_io.columns import Ragged
@@ -21,13 +23,21 @@ _SAMPLE_VALUES, _FEW_VALUES = 2048, 4096
 
 
 def write_parquet(source: TableSource, target: Target, shapes: Shapes) -> None:
-    with target.open() as file, read_ahead(_tables(source, shapes)) as tables, ExitStack() as stack:
-        writer: Any = None
-        for table in tables:
-            if writer is None:
-                options = options_for(table, target.compression)
-                writer = stack.enter_context(pq.ParquetWriter(file, table.schema, **options))
-            writer.write_table(table)
+    with target.open() as file, in_parallel(_jobs(source, shapes, target.compression)) as parts:
+        write_joined(file, parts)
+
+
+def _jobs(source: TableSource, shapes: Shapes, compression: str) -> Iterator[Callable[[], Any]]:
+    options = None
+    for table in _tables(source, shapes):
+        options = options or options_for(table, compression)
+        yield partial(_encoded, table, options)
+        del table
+
+
+def _encoded(table: Any, options: dict[str, Any]) -> memoryview:
+    pq.write_table(table, file := io.BytesIO(), **options)
+    return file.getbuffer()
 
 
 def options_for(table: Any, compression: str) -> dict[str, Any]:
@@ -47,6 +57,7 @@ def options_for(table: Any, compression: str) -> dict[str, Any]:
         "use_dictionary": repetitive,
         "write_statistics": small,
         "write_page_checksum": True,
+        "write_page_index": False,
         "write_batch_size": min(_PAGE_BYTES // largest + 1, _MOST_BATCH_VALUES),  # Ends a page.
     }
 

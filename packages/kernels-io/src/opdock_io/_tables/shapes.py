@@ -9,7 +9,7 @@ from opdock_io._tables.batches import StartAgain, TableBatch, dtype_of, is_singl
 from opdock_io._tables.strings import are_text, packed
 from opdock_io.columns import Ragged
 
-_GROUP_BYTES = 32 << 20
+_GROUP_BYTES, _BYTES_PER_COLUMN = 32 << 20, 8 << 20
 
 
 def with_packed_strings(column: Ragged) -> Ragged:
@@ -53,7 +53,9 @@ class Shapes(dict[str, Shape]):
                     self._learn(later)
                 raise StartAgain
             group.append(batch)
-            if (size := size + batch.size) >= _GROUP_BYTES:
+            if (size := size + batch.size) >= min(
+                _GROUP_BYTES, _BYTES_PER_COLUMN * (len(self) or 1)
+            ):
                 yield group
                 group, size, is_settled = [], 0, True
         if group or not is_settled:
@@ -62,9 +64,9 @@ class Shapes(dict[str, Shape]):
     def _packed(self, batches: Iterator[TableBatch]) -> Iterator[TableBatch]:
         try:
             for rows, size, columns in batches:
-                yield TableBatch(
-                    rows, size, {k: with_packed_strings(c) for k, c in columns.items()}
-                )
+                decoded = sum(column.values.nbytes for column in columns.values())
+                ready = {name: with_packed_strings(column) for name, column in columns.items()}
+                yield TableBatch(rows, max(size, decoded), ready)
         except StartAgain:  # The source's dtypes are about to change.
             self.clear()
             raise

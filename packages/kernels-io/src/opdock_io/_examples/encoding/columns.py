@@ -165,11 +165,12 @@ def _checked(field: Field, column: Any, missing: Any) -> _Column:
     try:
         rows = as_column(column)
         count = len(rows)
-        given = [missing, column.missing] if isinstance(column, Ragged) else [missing]
-        masks = [_checked_mask(mask, count) for mask in given if mask is not None]
+        masks = [] if missing is None else [_checked_mask(missing, count)]
+        if isinstance(column, Ragged) and column.missing is not None:
+            masks.append(_checked_mask(column.missing, count))
     except BadValue as problem:
         raise field.error(problem) from None
-    mask = np.any(masks, axis=0) if any(each.any() for each in masks) else None
+    mask = np.any(masks, axis=0) if any(map(np.count_nonzero, masks)) else None
     if field.kind is None and count and (mask is None or not mask.all()):
         field.look_ahead(_samples(rows, mask))
     return _Column(field, rows, count, mask)

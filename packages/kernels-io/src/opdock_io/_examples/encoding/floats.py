@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-#: Up to this size, float32 holds every integer, and so changes nothing by 1.
-ALWAYS_FITS = 2.0**24
-_BEYOND_INTEGERS = 2.0**63
+# Up to this size, float32 holds every integer, and so changes nothing by 1.
+_ALWAYS_FITS = 2.0**24
+BEYOND_INTEGERS = 2.0**63
 _SMALL_TOP_BYTES = bytes(top for top in range(256) if top & 0x7F < 0x4B)  # Those below 2^23.
 _FEW = 1024
 
@@ -36,7 +36,7 @@ def to_float32(
             rounded = np.clip(numbers, -1e39, 1e39).astype(np.float32)
         if len(rounded) <= _FEW and are_small(rounded.tobytes()):
             return rounded, None
-        is_large = np.abs(rounded) >= (np.inf if declared else ALWAYS_FITS)
+        is_large = np.abs(rounded) >= (np.inf if declared else _ALWAYS_FITS)
         if not np.count_nonzero(is_large):
             return rounded, None
         given: Any = numbers[is_large]
@@ -47,5 +47,5 @@ def to_float32(
             stored = np.frompyfunc(int, 1, 1)(np.where(is_misfit, 0, stored))
         sizes = np.abs(given)
         is_misfit &= sizes != np.inf
-        is_misfit |= (sizes < _BEYOND_INTEGERS) & (np.abs(given - stored) >= 1)
+        is_misfit |= (sizes < BEYOND_INTEGERS) & (np.abs(given - stored) >= 1)
     return rounded, int(np.flatnonzero(is_large)[is_misfit][0]) if is_misfit.any() else None

@@ -1,6 +1,5 @@
 """What one write knows about each feature: its kind, and the counts that its spec allows."""
 
-import contextlib
 import math
 import sys
 from collections import Counter
@@ -69,10 +68,12 @@ class Field:
 
     def look_ahead(self, column: Iterable[Any]) -> None:
         """Settles the kind now, so that empty lists before the first value get it too."""
-        with contextlib.suppress(BadValue):  # Reported with its row, when that is encoded.
+        try:
             for value in column:
                 if self.kind or (value is not None and self.adopt(flatten(value).kind)):
                     return
+        except BadValue:
+            return  # It is reported with its row, when that is encoded.
 
     def conform(self, values: Values) -> Values:
         """`values` in this feature's kind."""

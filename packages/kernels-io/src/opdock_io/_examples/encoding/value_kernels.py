@@ -1,10 +1,8 @@
 """The compiled loop that encodes plain values. It leaves all that is in doubt to `Field`."""
 
-from typing import Any
-
 import numpy as np
 
-from opdock_io._examples.encoding.floats import ALWAYS_FITS
+from opdock_io._examples.encoding.floats import BEYOND_INTEGERS
 from opdock_io._examples.encoding.prepending import (
     FIELD_1,
     MAX_HEAD,
@@ -44,6 +42,7 @@ from opdock_io._native.jit import (
     load64,
     memory_at,
     outlined,
+    prefetch,
     shift_right,
     store32,
     store64,
@@ -53,7 +52,7 @@ from opdock_io._native.objects import data_address, release
 _DOUBT = -1
 _SCRATCH_BYTES, _PART_BYTES = 3 << 20, 256 << 10
 _LARGE_STRING = 32 << 10  # Python's way copies it fewer times.
-_LARGEST_FLOAT = float(np.finfo(np.float32).max)
+_EXACT_AS_DOUBLE, _MOST_LEVELS = 2**53, 8
 
 WORKSPACE = plain.FORMS, np.empty(_SCRATCH_BYTES, np.uint8)  # The GIL keeps it to one call.
 
@@ -66,31 +65,35 @@ _INTEGER_SIZES = tuple(
 
 
 @inlined
-def _prepend_float(out: Bytes, at: int, number: float, limit: float) -> int:
-    if limit < abs(number) < np.inf:
+def _prepend_float(out: Bytes, at: int, number: float, is_declared: int) -> int:
+    """A misfit, by the rule in `floats`, is in doubt."""
+    change = abs(np.float32(number) - number)
+    if change == np.inf or (change >= 1 and abs(number) < BEYOND_INTEGERS and not is_declared):
         return _DOUBT
     store32(out, at - 4, np.float32(number).view(np.int32))
     return at - 4
 
 
-@outlined
+@inlined
 def _prepend_objects(
-    out: Bytes, at: int, forms: Ints, items: int, count: int, tag: int, limit: float
+    out: Bytes, at: int, forms: Ints, items: int, count: int, tag: int, is_declared: int
 ) -> int:
-    """The payload of a list whose kind `tag` tells. Floats may have small integers among them."""
+    """The payload of a list whose kind `tag` tells. Floats may have integers among them."""
     while count and at != _DOUBT:
         count -= 1
         item = plain.word_at(items + 8 * count)
+        prefetch(plain.word_at(items + 8 * max(count - 32, 0)))
         form = plain.form_of(forms, item)
-        if tag != BYTES_LIST and (form == plain.INTEGER or form == plain.BOOL):
-            integer = plain.integer_of(item) if form == plain.INTEGER else plain.truth_of(item)
-            if tag == FLOAT_LIST:
-                at = _prepend_float(out, at, float(integer), ALWAYS_FITS)
+        if tag != BYTES_LIST and form <= plain.BOOL:
+            integer = plain.integer_of(item, form)
+            if tag == INT_LIST and integer != plain.OVERFLOW:
+                at = prepend_varint(out, at, integer)
+            elif tag == FLOAT_LIST and -_EXACT_AS_DOUBLE < integer < _EXACT_AS_DOUBLE:
+                at = _prepend_float(out, at, float(integer), is_declared)
             else:
-                at = _DOUBT if integer == plain.OVERFLOW else prepend_varint(out, at, integer)
-        elif tag == FLOAT_LIST and (form == plain.DOUBLE or form == plain.SINGLE):
-            most = limit if form == plain.DOUBLE else np.inf
-            at = _prepend_float(out, at, plain.float_of(item), most)
+                return _DOUBT
+        elif tag == FLOAT_LIST and form <= plain.SINGLE:
+            at = _prepend_float(out, at, plain.float_of(item, form), is_declared)
         elif tag == BYTES_LIST and (form == plain.BYTES or form == plain.TEXT):
             string = item if form == plain.BYTES else plain.utf8_of(item)
             if not string:
@@ -102,6 +105,35 @@ def _prepend_objects(
                 release(string)
         else:
             return _DOUBT
+    return at
+
+
+@inlined
+def _list_in(forms: Ints, value: int) -> tuple[int, int]:
+    """The address and count of the items. That is -1 unless `value` is a list or a tuple."""
+    form = plain.form_of(forms, value)
+    return plain.items_of(value, form) if form in (plain.LIST, plain.TUPLE) else (0, -1)
+
+
+@outlined
+def _prepend_nested(
+    out: Bytes, at: int, forms: Ints, nest: tuple[int, int, int, int], tag: int, is_declared: int
+) -> int:
+    """`nest` is a list's items and their count, its depth of lists, and how many values it has.
+
+    Each list must be as long as the first of its depth.
+    """
+    left = nest[3]
+    while left and at != _DOUBT:
+        items, count, depth, span = nest
+        first = items
+        for _ in range(depth):
+            span //= count
+            items, count = _list_in(forms, plain.word_at(items + 8 * ((left - 1) // span % count)))
+            first, first_count = _list_in(forms, plain.word_at(first))
+            if count != first_count:
+                return _DOUBT
+        at, left = _prepend_objects(out, at, forms, items, count, tag, is_declared), left - count
     return at
 
 
@@ -125,7 +157,7 @@ def _prepend_integers(out: Bytes, at: int, address: int, count: int, number: int
 
 @inlined
 def _prepend_numbers(
-    out: Bytes, at: int, address: int, count: int, number: int, limit: float
+    out: Bytes, at: int, address: int, count: int, number: int, is_declared: int
 ) -> tuple[int, int]:
     """The payload of an array with that `dtype.num`, and its list's tag."""
     if number == _SINGLES:
@@ -136,8 +168,7 @@ def _prepend_numbers(
         return _DOUBT, 0
     while count and at != _DOUBT:
         count -= 1
-        word: Any = np.int64(plain.word_at(address + 8 * count))
-        at = _prepend_float(out, at, word.view(np.float64), limit)
+        at = _prepend_float(out, at, plain.float_at(address + 8 * count), is_declared)
     return at, FLOAT_LIST
 
 
@@ -146,7 +177,7 @@ def _tag_of(forms: Ints, item: int) -> int:
     form = plain.form_of(forms, item)
     if form == plain.BYTES or form == plain.TEXT:
         return BYTES_LIST
-    return FLOAT_LIST if form == plain.DOUBLE or form == plain.SINGLE else INT_LIST
+    return FLOAT_LIST if form in (plain.DOUBLE, plain.SINGLE) else INT_LIST
 
 
 @inlined
@@ -160,22 +191,28 @@ def _prepend_entry(out: Bytes, forms: Ints, slot: int, rule: Bytes) -> int:
         items, count = plain.items_of(value, form)
     elif form == plain.ARRAY:
         items, count, number = plain.elements_of(value)
+    first, outer_count, depth = items, count, 0
+    while form in (plain.LIST, plain.TUPLE) and 0 < count < end and depth < _MOST_LEVELS:
+        inner, inner_count = _list_in(forms, plain.word_at(first))
+        if inner_count <= 0:
+            break
+        first, count, depth = inner, count * inner_count, depth + 1
     wanted, size = load64(rule, RULE_TAG), load64(rule, RULE_COUNT)
     if size >= 0 and (count % size if load64(rule, RULE_REPEATS) else count - size):
         return _DOUBT
     if not wanted or count > (end - len(rule) - MAX_HEADS - SLACK) // MAX_VARINT:
         return _DOUBT
     is_declared = load64(rule, RULE_IS_DECLARED)
-    limit = _LARGEST_FLOAT if is_declared else ALWAYS_FITS
     if number != _OBJECTS:
-        at, tag = _prepend_numbers(out, end, items, count, number, limit)
+        at, tag = _prepend_numbers(out, end, items, count, number, is_declared)
     elif not count:
         at, tag = end, wanted
     else:
-        tag = wanted if is_declared else _tag_of(forms, plain.word_at(items))
-        at = _prepend_objects(out, end, forms, items, count, tag, limit)
-        if at == _DOUBT and tag == INT_LIST:  # Floats may follow.
-            at, tag = _prepend_objects(out, end, forms, items, count, FLOAT_LIST, limit), FLOAT_LIST
+        nest = items, outer_count, depth, count
+        tag = wanted if is_declared else _tag_of(forms, plain.word_at(first))
+        at = _prepend_nested(out, end, forms, nest, tag, is_declared)
+        if at == _DOUBT and tag == INT_LIST:  # There may be floats too.
+            at, tag = _prepend_nested(out, end, forms, nest, FLOAT_LIST, is_declared), FLOAT_LIST
     if at < len(rule) + MAX_HEADS + SLACK or tag == ANY_LIST or wanted not in (tag, ANY_LIST):
         return _DOUBT
     return prepend_heads(out, at, end, tag, rule)

@@ -75,6 +75,8 @@ def flatten(value: Any) -> Values:
 
 def as_column(column: Any) -> Any:
     """`column` as a list, an array or a Ragged, whose items are the rows. None is missing."""
+    if type(column) is np.ndarray and column.ndim:
+        return column
     if isinstance(column, Sparse):
         return _sparse_rows(column)
     if isinstance(column, Ragged):
@@ -292,7 +294,7 @@ def _from_array(array: NDArray[Any]) -> Values:
         if dtype.kind == "u" and dtype.itemsize == 8 and array.max(initial=0) > INT64_MAX:
             raise _too_large(int(array.max()), INT)
         return Values(INT, array.astype(INT64))
-    return Values(FLOAT, array)
+    return Values(FLOAT, array.astype(FLOAT32) if dtype == np.float16 else array)
 
 
 def _from_list(items: Sequence[Any]) -> Values:
