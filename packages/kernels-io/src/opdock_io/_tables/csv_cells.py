@@ -45,7 +45,15 @@ TOTAL = Spelling("(?i:(?:grand )?totals?:?)")
 ID = Spelling(r"[0+]\d+")
 
 
+def _start_as_numbers(cells: Any) -> bool:
+    """Whether all start with a byte from "-" to "9", as no placeholder does. No regex is run."""
+    least, greatest = (each.as_py() for each in pc.min_max(cells).values())
+    return least is None or (least >= "-" and greatest < ":")
+
+
 def without_placeholders(cells: Any) -> Any:
+    if _start_as_numbers(cells):
+        return cells
     is_placeholder = NO_VALUE.matches(cells)
     return pc.if_else(is_placeholder, None, cells) if is_placeholder.true_count else cells
 

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -34,6 +34,7 @@ from opdock_io._tables.csv_rows import CsvFile, Rows
 from opdock_io._tables.file_types import FORMULA
 from opdock_io._tables.floats import snapped
 from opdock_io._tables.importing import Cells, Importer, Piece, Unfit
+from opdock_io._tables.json_numbers import numbers_in
 from opdock_io._tables.json_reading import json_cells
 
 
@@ -97,14 +98,17 @@ def _are_int64(cells: Any) -> bool:
 
 def _are_flat_json(cells: Any) -> bool:
     try:
-        json_cells(_loaded(cells), None, lambda change: None)
+        _json_cells(cells, None, lambda change: None)
     except (ValueError, RecursionError, Unfit):
         return False
     return True
 
 
-def _loaded(cells: Any) -> list[Any]:
-    return [cell and json.loads(cell) for cell in cells.to_pylist()]
+def _json_cells(cells: Any, dtype: str | None, note: Callable[[str], None]) -> Cells:
+    texts = cells.cast(pa.binary()).fill_null(b"null").to_pylist()
+    if numbers := numbers_in(texts, dtype):
+        return numbers.cells
+    return json_cells([json.loads(text.decode()) for text in texts], dtype, note)
 
 
 def _unclear(
@@ -221,7 +225,7 @@ class CsvFiles(Importer):
         if cells.null_count > given.null_count:
             self.note("Took NA, NULL and the like as missing", name)
         if spelling is JSON:
-            return json_cells(_loaded(cells), self.dtypes.get(name), partial(self.note, name=name))
+            return _json_cells(cells, self.dtypes.get(name), partial(self.note, name=name))
         missing = cells.is_null().to_numpy(zero_copy_only=False)
         found = Cells(None, np.empty(0), (~missing).astype(np.int64), missing)
         if missing.all():
@@ -247,6 +251,7 @@ class CsvFiles(Importer):
             raise Unfit(f"{cells[odd].as_py()!r:.40}, which is no plain number", found.row_of(odd))
         cells = plain(cells, spelling)
         with suppress(pa.ArrowInvalid):
+            cells[:8].cast(pa.int64())  # Each cell that fails costs a message.
             return found._replace(kind="int64", values=cells.cast(pa.int64()).to_numpy())
         numbers = cells.cast(pa.float64()).to_numpy()
         if (overflows := np.isinf(numbers)).any():

@@ -1,31 +1,56 @@
-"""Lines of JSON as dicts, or a message that says what is wrong with one."""
+"""Lines of JSON as columns, or a message that says what is wrong with one."""
 
 import json
 import math
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import repeat
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from opdock.errors import InvalidArgumentError
+from opdock_io._tables.json_numbers import Numbers, numbers_in
 
-_decode_quickly = msgspec.json.Decoder(dict).decode
+_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-def parse_lines(path: str, lines: Mapping[int, bytes]) -> list[dict[str, Any]]:
-    """The objects in `lines`, which are keyed by their numbers.
+def parse_lines(
+    path: str, lines: Mapping[int, bytes], dtypes: Mapping[str, str]
+) -> dict[str, list[Any] | Numbers]:
+    """The columns of the objects in `lines`, which are keyed by their numbers.
 
     msgspec is the quicker parser, but only Python's sees a repeated key, takes the NaN that Python
     writes, and places a mistake well. So it reads whatever msgspec leaves in doubt.
     """
     with suppress(ValueError, RecursionError):
-        rows = list(map(_decode_quickly, lines.values()))
+        rows = list(map(_split, lines.values()))
         if sum(map(len, rows)) == _most_keys(b"".join(lines.values())):
-            return rows
-    return [_parse(path, number, line) for number, line in lines.items()]
+            columns = columns_of(path, rows, b"null")
+            return {
+                name: numbers_in(c, dtypes.get(name)) or loaded(c) for name, c in columns.items()
+            }
+    return dict(columns_of(path, [_parse(path, number, line) for number, line in lines.items()]))
+
+
+def loaded(texts: list[Any]) -> Any:
+    """Each text must be one value."""
+    return msgspec.json.decode(b"[%s]" % b",".join(texts))
+
+
+def columns_of(path: str, rows: list[dict[str, Any]], absent: Any = None) -> dict[str, list[Any]]:
+    names = sorted(set[str]().union(*rows))
+    for name in names:
+        if not _is_unicode(name):
+            raise InvalidArgumentError(f"{path} has the key {name!r}, which is not valid Unicode.")
+    return {name: list(map(dict.get, rows, repeat(name), repeat(absent))) for name in names}
+
+
+def _is_unicode(text: str) -> bool:
+    """False for half a surrogate pair, which JSON can spell."""
+    return text.encode(errors="replace").decode() == text
 
 
 def _most_keys(text: bytes) -> int:

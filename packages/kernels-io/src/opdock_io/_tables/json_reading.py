@@ -5,19 +5,20 @@ import codecs
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import chain, islice, repeat
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from opdock.errors import DataLossError, InvalidArgumentError
+from opdock.errors import DataLossError
 from opdock_io._files.patterns import sizes_of
 from opdock_io._reading.read import read_lines
 from opdock_io._tables.file_types import named_format
 from opdock_io._tables.floats import snapped
 from opdock_io._tables.importing import Cells, Importer, Piece, Unfit
-from opdock_io._tables.json_parsing import parse_lines
+from opdock_io._tables.json_numbers import Numbers
+from opdock_io._tables.json_parsing import columns_of, loaded, parse_lines
 from opdock_io._tables.json_text import json_text
 
 _PIECE_ROWS, _PIECE_BYTES = 1024, 4 << 20
@@ -39,23 +40,25 @@ class JsonLinesFiles(Importer):
             offset, (_, compression) = 0, named_format(path)
             wanted = islice(_numbered_lines(path, label), self.limit - self.meter.total)
             for lines, size in _groups(wanted):
-                yield Piece(label, list(lines), size, _columns(label, parse_lines(label, lines)))
+                yield Piece(label, list(lines), size, parse_lines(label, lines, self.dtypes))
                 offset += size
                 self.meter.advance(len(lines), file, None if compression else offset)
 
-    def fields(self, column: list[Any]) -> list[tuple[str, Any]] | None:
-        if type(next(filter(None, column), None)) is not dict:
+    def fields(self, column: list[Any] | Numbers) -> list[tuple[str, Any]] | None:
+        if isinstance(column, Numbers) or type(next(filter(None, column), None)) is not dict:
             return None
         objects: list[Any] = [{} if cell is None else cell for cell in column]
         if not all(type(cell) is dict and not _is_tagged(cell) for cell in objects):
             return None
-        return list(_columns("An object", objects).items())
+        return list(columns_of("An object", objects).items())
 
-    def cells(self, name: str, column: list[Any]) -> Cells:
+    def cells(self, name: str, column: list[Any] | Numbers) -> Cells:
+        if isinstance(column, Numbers):
+            return column.cells
         return json_cells(column, self.dtypes.get(name), partial(self.note, name=name))
 
-    def texts(self, column: list[Any]) -> list[bytes | None]:
-        return list(map(json_text, column))
+    def texts(self, column: list[Any] | Numbers) -> list[bytes | None]:
+        return list(map(json_text, loaded(column.texts) if isinstance(column, Numbers) else column))
 
 
 def json_cells(column: list[Any], dtype: str | None, note: Callable[[str], None]) -> Cells:
@@ -110,19 +113,6 @@ def _groups(lines: Iterator[tuple[int, bytes]]) -> Iterator[tuple[dict[int, byte
         yield group, size
 
 
-def _columns(path: str, rows: list[dict[str, Any]]) -> dict[str, list[Any]]:
-    names = sorted(set[str]().union(*rows))
-    for name in names:
-        if not _is_unicode(name):
-            raise InvalidArgumentError(f"{path} has the key {name!r}, which is not valid Unicode.")
-    return {name: list(map(dict.get, rows, repeat(name))) for name in names}
-
-
-def _is_unicode(text: str) -> bool:
-    """False for half a surrogate pair, which JSON can spell."""
-    return text.encode(errors="replace").decode() == text
-
-
 def _flattened(column: list[Any], types: set[type]) -> Cells:
     """Cells of no kind yet, whose values are a list."""
     missing = np.zeros(len(column), bool)
@@ -158,7 +148,7 @@ def _typed(cells: Cells, kinds: set[str], types: set[type], dtype: str | None) -
         odd = is_text.index(rarer)
         raise Unfit(f"both numbers and strings, such as {values[odd]!r:.40}", cells.row_of(odd))
     if "string" in kinds:
-        return cells._replace(kind="string", values=_strings(cells))
+        return cells._replace(kind="string", values=_strings(cells, types))
     if "float32" not in kinds:
         return cells._replace(kind="int64" if kinds else None, values=_integers(cells, values))
     if dtype == "int64":  # 1e18 is not the float32 next to it.
@@ -173,9 +163,11 @@ def _typed(cells: Cells, kinds: set[str], types: set[type], dtype: str | None) -
     return cells._replace(kind="float32", values=mixed)
 
 
-def _strings(cells: Cells) -> NDArray[Any]:
+def _strings(cells: Cells, types: set[type]) -> NDArray[Any]:
+    mixed = (value.encode() if type(value) is str else value for value in cells.values)
+    encoded = mixed if bytes in types else map(str.encode, cells.values)
     try:
-        return np.array([v.encode() if type(v) is str else v for v in cells.values], object)
+        return np.fromiter(encoded, object, len(cells.values))
     except UnicodeEncodeError as error:
         first = list(cells.values).index(error.object)
         raise Unfit("text that is not valid Unicode", cells.row_of(first)) from None
