@@ -22,6 +22,7 @@ def scan(
     on_error: Literal["raise", "skip"] = "raise",
     hides_progress: bool = False,
     counts: Sequence[int] | None = None,
+    decodes: bool = False,
 ) -> Generator[tuple[io.Block, T], None, None]:
     """Each block in order, with `function(block)`, which runs on a pool. `counts` are checked."""
     results = io.scan_records(
@@ -30,6 +31,7 @@ def scan(
         reader=reader,
         on_error=on_error,
         record_counts=counts,
+        decodes=decodes,
     )
     with progress_bar(hides_progress) as show, closing(results):
         starts, count = [0, *accumulate(map_files(size_of, paths))] if show else [], 0

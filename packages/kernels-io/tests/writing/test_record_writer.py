@@ -297,3 +297,20 @@ def test_a_small_write_does_not_load_the_compiler(tmp_path):
         print("numba" in sys.modules)
     """
     assert run_python(code, tmp_path / "data").stdout.strip() == "False"
+
+
+def test_an_exit_handler_writes_with_no_new_thread(tmp_path, records_in):
+    code = """if True:
+        import atexit, sys, threading, numpy as np, opdock_io as io
+
+        def write():
+            threading.Thread.start = None
+            io.write_examples(sys.argv[1], {"x": np.zeros((3, 1 << 20), np.float32)})
+            with io.RecordWriter(sys.argv[1], append=True) as writer:
+                writer.write(bytes(5 << 20))
+
+        io.write_examples(sys.argv[1], {"x": [1]})
+        atexit.register(write)
+    """
+    run_python(code, tmp_path / "data")
+    assert [len(record) >> 20 for record in records_in(tmp_path / "data")] == [4, 4, 4, 5]

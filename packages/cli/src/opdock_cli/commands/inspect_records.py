@@ -20,7 +20,7 @@ _NOUNS = {"Example": "Example", "SequenceExample": "SequenceExample", "bytes": "
 
 def report(paths: Sequence[str], reader: str | None) -> Report:
     files, total = map_files(partial(_file_report, reader), paths), io.Summary()
-    for block, summary in scan(paths, reader, io.summarize_block):
+    for block, summary in scan(paths, reader, io.summarize_block, decodes=True):
         files[block.file]["records"] += len(block)
         if block.is_compressed and files[block.file]["compression"] == "none":
             files[block.file]["compression"] = "compressed"

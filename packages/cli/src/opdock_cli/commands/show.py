@@ -38,7 +38,7 @@ def show(
     force: bool = False,
 ) -> None:
     files, counts, chosen = find_records(paths, reader, split, any_split=limit is not None)
-    read = partial(scan, files, chosen, len, counts=counts)
+    read = partial(scan, files, chosen, len, counts=counts, decodes=limit is None)
     most = sys.maxsize if limit is None else limit
     blocks = _sample(read, most, seed) if shuffle else _first(read, most)
     stretches: Iterable[io.Stretch] = (each for block in blocks for each in io.decode_block(block))

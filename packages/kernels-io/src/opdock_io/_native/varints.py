@@ -13,7 +13,6 @@ from opdock_io._native.jit import (
     load64,
     outlined,
     shift_right,
-    store8,
     store64,
     trailing_zeros,
 )
@@ -35,29 +34,6 @@ def continuation_bits(size: int) -> int:
 def varint_size(value: int) -> int:
     bits: int = 64 - leading_zeros(value | 1)
     return (bits + 6) * 37 >> 8  # Divides by 7.
-
-
-@outlined
-def put_varint(out: Bytes, at: int, value: int) -> int:
-    while shift_right(value, 7):
-        store8(out, at, value | 0x80)
-        value = shift_right(value, 7)
-        at += 1
-    store8(out, at, value)
-    return at + 1
-
-
-@inlined
-def spill_varint(out: Bytes, at: int, value: int) -> int:
-    """Like `put_varint`, with no branch on a usual length. May overwrite 7 bytes past its end."""
-    if shift_right(value, 56):
-        return put_varint(out, at, value)
-    size = varint_size(value)
-    value = value & 0x0FFFFFFF | (value & 0x00FFFFFFF0000000) << 4
-    value = value & 0x00003FFF00003FFF | (value & 0x0FFFC0000FFFC000) << 2
-    value = value & 0x007F007F007F007F | (value & 0x3F803F803F803F80) << 1
-    store64(out, at, value | continuation_bits(size))
-    return at + size
 
 
 @outlined

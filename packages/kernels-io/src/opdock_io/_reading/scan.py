@@ -19,6 +19,8 @@ from opdock_io._reading.read import source_of
 
 T = TypeVar("T")
 
+_BYTES_PER_FEATURE, _MOST_BLOCK_BYTES = 32 << 10, 32 << 20  # Each feature costs some calls.
+
 
 def scan_records(
     files: Files,
@@ -27,11 +29,11 @@ def scan_records(
     on_error: Literal["raise", "skip"] = "raise",
     reader: Choice = None,
     record_counts: Sequence[int] | None = None,
-    block_bytes: Callable[[Block], int] | None = None,
+    decodes: bool = False,
 ) -> Generator[T, None, None]:
     """`function(block)` for each block of checked records, run on a pool and given in order.
 
-    `block_bytes(block)` says how far to extend a block, for a function with a high fixed cost.
+    Where it `decodes` them, records of many features come in larger blocks.
     """
 
     def apply(run: Run) -> list[T]:
@@ -42,19 +44,22 @@ def scan_records(
         files, reader, {"on_error": on_error, "record_counts": record_counts}
     ).supply()
     runs = in_order(supply, Position())
-    if block_bytes:
-        runs = _extended(runs, block_bytes)
+    if decodes:
+        from opdock_io._examples.parsing.forms import flags_of  # Compiles on import.
+
+        runs = _extended(runs, lambda first: int(flags_of(first)[1][0]))
     with OrderedMap(apply, runs, supply.pool, supply.threads + 2) as results:
         for each in results:
             yield from each
 
 
 def _extended(
-    runs: Generator[Run, None, None], block_bytes: Callable[[Block], int]
+    runs: Generator[Run, None, None], features_in: Callable[[Records], int]
 ) -> Generator[Run, None, None]:
     with closing(runs):
         for run in runs:
-            parts, room = [run.records], block_bytes(Block(run.records, False)) - run.records.size
+            wanted = min(_BYTES_PER_FEATURE * features_in(run.records[:1]), _MOST_BLOCK_BYTES)
+            parts, room = [run.records], wanted - run.records.size
             try:
                 while room > 0 and (later := next(runs, None)):
                     parts.append(later.records)

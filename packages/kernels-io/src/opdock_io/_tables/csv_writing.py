@@ -42,8 +42,8 @@ def _jobs(
 
 def _lines(batch: TableBatch, shapes: dict[str, Shape], delimiter: bytes, notes: Notes) -> Ragged:
     is_blank = np.ones(batch.rows, bool)
-    for column in batch.columns.values():
-        is_blank &= missing_of(column)
+    for missing in map(missing_of, batch.columns.values()):
+        is_blank &= missing
     nothing = Ragged(packed([]), np.zeros(batch.rows + 1, np.int64), np.ones(batch.rows, bool))
     # Readers pass over a blank row, but not one with "" in it.
     places = [Place(replace(nothing, missing=~is_blank), b'""', b"")]

@@ -126,7 +126,7 @@ class Numbers(NamedTuple):
 
 def numbers_in(texts: list[Any], dtype: str | None) -> Numbers | None:
     """Of a text for each cell. None if one holds anything else, or anything that is in doubt."""
-    if dtype == "string" or (texts and memoryview(texts[0])[:1] == b'"'):
+    if dtype == "string" or (texts and bytes(memoryview(texts[0])[:1]) == b'"'):
         return None
     text = np.frombuffer(b",\n".join([*texts, bytes(4)]), np.uint8)
     lengths, values = np.empty(len(texts), np.int64), np.empty(len(text) // 2, np.int64)

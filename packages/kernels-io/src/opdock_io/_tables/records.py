@@ -29,7 +29,6 @@ from opdock_io.columns import Ragged
 T = TypeVar("T")
 
 _BYTES_PER_CELL = 9  # A row split and a flag.
-_BLOCK_BYTES_PER_COLUMN, _MOST_BLOCK_BYTES = 32 << 10, 32 << 20  # Each column costs some calls.
 
 
 class RecordFiles:
@@ -47,15 +46,10 @@ class RecordFiles:
         choices.check()
 
     def pieces(self) -> Iterator[Piece]:
-        from opdock_io._examples.parsing.forms import flags_of  # These compile on import.
-        from opdock_io._examples.summarising.stretches import decode_block
-
-        def block_bytes(block: Block) -> int:
-            entries = int(flags_of(block[:1]._records)[1][0])
-            return min(_BLOCK_BYTES_PER_COLUMN * entries, _MOST_BLOCK_BYTES)
+        from opdock_io._examples.summarising.stretches import decode_block  # Compiles on import.
 
         self._kindless.clear()
-        for stretches in self._scan(lambda block: list(decode_block(block)), block_bytes):
+        for stretches in self._scan(lambda block: list(decode_block(block)), decodes=True):
             for form, block, features, _, kindless in stretches:
                 if form != "Example":
                     what = "not an Example" if form == "bytes" else "a SequenceExample"
@@ -81,9 +75,7 @@ class RecordFiles:
         """Arrays of payloads of any kind, each with the number of its file."""
         return self._scan(lambda block: (block.file, block.payloads()))
 
-    def _scan(
-        self, function: Callable[[Block], T], block_bytes: Callable[[Block], int] | None = None
-    ) -> Iterator[T]:
+    def _scan(self, function: Callable[[Block], T], decodes: bool = False) -> Iterator[T]:
         request = self._request
         request.meter.start(lambda: sizes_of(request.paths))
         results = scan_records(
@@ -91,7 +83,7 @@ class RecordFiles:
             lambda block: (block, function(block)),
             reader=request.reader,
             on_error=request.on_error,
-            block_bytes=block_bytes,
+            decodes=decodes,
         )
         with closing(results):
             while (left := request.limit - request.meter.total) and (found := next(results, None)):

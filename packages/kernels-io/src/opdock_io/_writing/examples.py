@@ -6,13 +6,12 @@ from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
-import opdock
 from opdock.errors import InvalidArgumentError
 from opdock.parallel import Pool
 from opdock.paths import PathLike
 from opdock_io._examples.encoding.rows import RowEncoder
 from opdock_io._examples.encoding.schema import Schema, Specs, is_arrow_table, is_table
-from opdock_io._writing.framing import FRAME_BYTES, Spans
+from opdock_io._writing.framing import FRAME_BYTES, Spans, spare_threads
 from opdock_io._writing.records import RecordWriter, all_or_nothing
 from opdock_io.columns import Ragged, Sparse
 
@@ -166,8 +165,7 @@ def _blocks(table: "Table", first_row: int) -> Generator[Spans, None, None]:
 
     calls = table.blocks(first_row, FRAME_BYTES)
     first = list(itertools.islice(calls, _BLOCKS_WORTH_THREADS))
-    threads = min(opdock.env().num_schedulable_cpus() - 1, _MOST_THREADS)
-    if len(first) < _BLOCKS_WORTH_THREADS or not threads:
+    if len(first) < _BLOCKS_WORTH_THREADS or not (threads := spare_threads(_MOST_THREADS)):
         yield from map(framed, itertools.chain(first, calls))
         return
     with closing(Pool(threads)) as pool:

@@ -1,6 +1,7 @@
 """Puts records between their length and checksums."""
 
 import struct
+import threading
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+import opdock
 from opdock.parallel import Pool
 from opdock_io._native.checksum import crc32c, mask
 
@@ -38,6 +40,12 @@ class Spans(NamedTuple):
             yield from _frame(self.data, starts.copy(), lengths.copy())
 
 
+def spare_threads(most: int) -> int:
+    """An exit handler may write, when newer Pythons start no thread."""
+    is_exiting = not threading.main_thread().is_alive()
+    return 0 if is_exiting else min(opdock.env().num_schedulable_cpus() - 1, most)
+
+
 def frame_list(records: list[bytes]) -> Iterator[bytes | memoryview]:
     """The bytes of a TFRecord file that holds `records`, in pieces."""
     if len(records) > _FEW_RECORDS:
@@ -58,7 +66,8 @@ def frame_each(records: list[bytes], *, may_use_threads: bool = False) -> Iterat
         if len(record) < _TOO_LARGE_TO_COPY:
             parts += [record, _checksum(record)]
             continue
-        with closing(Pool(may_use_threads and len(record) >= _WORTH_A_THREAD)) as pool:
+        wants_thread = may_use_threads and len(record) >= _WORTH_A_THREAD
+        with closing(Pool(spare_threads(1) if wants_thread else 0)) as pool:
             checksum = pool.submit(partial(_checksum, record))
             yield b"".join(parts)
             yield record

@@ -9,7 +9,7 @@ from opdock_io._native.records import FILE, LENGTH, NEXT, NUMBER, Records
 
 
 class Block:
-    """Consecutive records of one file: a few MiB at most, or one record if that is larger."""
+    """Consecutive records of one file: some MiB at most, or one record if that is larger."""
 
     def __init__(self, records: Records, is_compressed: bool) -> None:
         self._records = records
