@@ -52,6 +52,7 @@ def _jobs(root):
         "listdir 20,000 files": (lambda api: api.listdir(f"{root}/many"), 1),
         "walk 200 files": (lambda api: [top for top, _, _ in api.walk(f"{root}/tree")], 10),
         "isdir": (lambda api: api.isdir(root), REPEATS),
+        "stat": (lambda api: api.stat(f"{root}/small").length, REPEATS),
         "join": (lambda api: api.join(root, "a", "b"), REPEATS),
         "mkdir that exists": (lambda api: api.mkdir(root), REPEATS),
         "makedirs that exist": (lambda api: api.makedirs(f"{root}/tree/0"), REPEATS),

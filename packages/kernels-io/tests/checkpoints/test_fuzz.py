@@ -127,8 +127,13 @@ def test_fuzz_bundle_entries(bundle):
 
 
 def test_entries_are_decoded_as_protobuf_does_or_left_to_it():
-    rng, sound = random.Random(RUNS), []
-    for _ in range(RUNS * 4):
+    for seed in range(RUNS // 250 + 1):
+        check_decoding(random.Random(seed))
+
+
+def check_decoding(rng):
+    sound = []
+    for _ in range(500):
         count, offset, crc = (rng.getrandbits(rng.randrange(bits)) for bits in (40, 56, 33))
         entry = BundleEntryProto(
             dtype=dtype_to_enum(rng.choice(["int32", "string", "variant"])),

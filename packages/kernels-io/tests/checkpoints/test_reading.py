@@ -18,6 +18,7 @@ from hypothesis.extra import numpy as arrays
 import opdock
 import opdock_io as io
 from opdock import errors
+from opdock_io._checkpoint import batches
 from opdock_protos.checkpoint import BundleHeaderProto
 from opdock_protos.tensor import dtype_to_enum, shape_to_proto
 from opdock_testing import MemoryFileSystem, isolated_runtime
@@ -188,6 +189,12 @@ def test_an_unknown_dtype_is_listed_and_blocks_nothing(prefix, tmp_path, tables)
         io.save_checkpoint(tmp_path / "copy", loaded)
 
 
+def test_names_with_nuls_or_that_are_no_text(tmp_path):
+    for names in (["a\udcc3", "\udca9b"], ["a\0b", "c"], []):
+        prefix = io.save_checkpoint(tmp_path / "model", dict.fromkeys(names, 1), overwrite=True)
+        assert list(io.load_checkpoint(prefix)) == names
+
+
 def test_one_name_is_not_taken_for_its_letters(prefix):
     assert list(dict(io.load_checkpoint(prefix).load("bias"))) == ["bias"]
 
@@ -235,6 +242,18 @@ def test_memory_follows_the_arrays_that_are_kept(tmp_path, allocated_bytes):
     del arrays
     assert allocated_bytes() - before < 0.25 * count * size
     assert all((view == i * 30 % 250 + 1).all() for i, view in enumerate(views))
+
+
+def test_it_reads_further_ahead_only_while_every_array_is_kept(files, monkeypatch):
+    monkeypatch.setattr(batches, "_BATCH_BYTES", 400_000)
+    files.is_remote = False
+    tensors = {f"{i:02}": np.zeros(100_000, np.uint8) for i in range(60)}
+    checkpoint = io.load_checkpoint(io.save_checkpoint("mem://a/model", tensors))
+    files.bytes_read, kept, read = 0, [], set()
+    for number, array in enumerate(checkpoint.values()):
+        kept += [array] * (number < 18)
+        read.add(files.bytes_read // 100_000)
+    assert sorted(read)[:4] == [4, 20, 24, 28]
 
 
 def test_a_lone_array_takes_no_more_memory_than_its_size(tmp_path, allocated_bytes):

@@ -19,7 +19,8 @@ BUNDLE = ["checkpoint", "model.data-00000-of-00001", "model.index"]
 
 
 def version(number):
-    return {"a": np.full(3, number), "b": np.full(20_000, number), "same": np.zeros(2, int)}
+    a, b = (np.full(count, number, np.int64) for count in (3, 20_000))
+    return {"a": a, "b": b, "same": np.zeros(2, int)}
 
 
 def whole_copy(prefix):

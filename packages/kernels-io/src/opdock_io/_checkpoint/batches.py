@@ -5,6 +5,7 @@ large and not of numbers.
 """
 
 import itertools
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
@@ -21,6 +22,9 @@ from opdock_io._native.pages import allocate
 Outcomes = list[Outcome | None]
 
 _BATCH_BYTES = 64 << 20
+_MAX_BATCH_BYTES = 1 << 30
+_GROWTH = 4
+_KEPT_ARRAYS = 4
 _BATCH_TENSORS = 1 << 16
 _DIRECT_BYTES = 16 << 10  # From this size, a tensor is read straight into its array.
 _SHARED_READ_BYTES = 2 << 20  # Of smaller tensors, which are copied out of one read.
@@ -38,18 +42,32 @@ class BatchLoader:
     ) -> None:
         self._layouts, self._data_path, self._files = layouts, data_path, files
         self._is_remote = is_remote
+        self._given: list[weakref.ref[np.ndarray]] = []  # The large arrays of the last batch.
 
     def load(self, rows: np.ndarray) -> Iterator[Outcome | None]:
         """In the order given. Nothing is read while the caller is not waiting for it."""
-        totals = np.cumsum(np.append(0, np.minimum(rows[:, SIZE], _BATCH_BYTES + 1)))
-        start = 0
+        return itertools.chain.from_iterable(self._batches(rows))
+
+    def _batches(self, rows: np.ndarray) -> Iterator[Iterator[Outcome | None]]:
+        """Threads idle at the end of each, so they grow while the caller keeps all of them."""
+        totals = np.cumsum(np.append(0, np.minimum(rows[:, SIZE], _MAX_BATCH_BYTES + 1)))
+        start, limit = 0, _BATCH_BYTES
         while start < len(rows):
-            fitting = int(totals.searchsorted(totals[start] + _BATCH_BYTES, "right")) - 1 - start
+            fitting = int(totals.searchsorted(totals[start] + limit, "right")) - 1 - start
             count = max(1, min(fitting, _BATCH_TENSORS))
-            outcomes = self._batch(rows[start : start + count])[::-1] if count > 1 else [None]
-            while outcomes:  # Each is given away, so that its memory goes when the caller lets go.
-                yield outcomes.pop()
+            batch = rows[start : start + count]
+            outcomes: Outcomes = self._batch(batch)[::-1] if count > 1 else [None]
+            # Each is given away, so that its memory goes when the caller lets go of it.
+            yield map(list.pop, itertools.repeat(outcomes, count))
             start += count
+            if count > 1:
+                limit = min(max(_GROWTH * self._kept_bytes(), _BATCH_BYTES), _MAX_BATCH_BYTES)
+
+    def _kept_bytes(self) -> int:
+        """Of the last batch. It is 0 unless all is kept, and that is more than any loop holds."""
+        arrays, self._given = [reference() for reference in self._given], []
+        sizes = [array.nbytes for array in arrays if array is not None]
+        return sum(sizes) if len(sizes) == len(arrays) >= _KEPT_ARRAYS else 0
 
     def _batch(self, rows: np.ndarray) -> Outcomes:
         # Where requests are slow, it pays to copy larger tensors and to read through larger gaps.
@@ -78,7 +96,8 @@ class BatchLoader:
         for found, crc, number, room in zip(filled, crcs, numbers, rooms, strict=True):
             if found == crc:
                 layout = self._layouts[number]
-                outcomes.append(np.ndarray(layout.shape, layout.numpy, room.array))
+                outcomes.append(array := np.ndarray(layout.shape, layout.numpy, room.array))
+                self._given.append(weakref.ref(array))
             else:
                 outcomes.append(None if isinstance(found, int) else _shared(found))
         return outcomes

@@ -59,6 +59,11 @@ def name_of(key: bytes) -> str:
     return key.decode("utf-8", "surrogateescape")
 
 
+def names_of(keys: list[bytes]) -> list[str]:
+    names = name_of(b"\0".join(keys)).split("\0")
+    return names if len(names) == len(keys) else list(map(name_of, keys))
+
+
 def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
     """The result, or else the opdock error."""
     try:

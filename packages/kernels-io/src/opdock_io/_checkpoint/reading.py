@@ -15,7 +15,7 @@ from opdock.errors import InvalidArgumentError, NotFoundError, OpError, suggest
 from opdock.paths import PathLike, absolute, expand_home, redact
 from opdock_io._checkpoint import slices
 from opdock_io._checkpoint.data_files import DataFiles
-from opdock_io._checkpoint.index import Outcome, key_of, name_of, reworded
+from opdock_io._checkpoint.index import Outcome, key_of, name_of, names_of, reworded
 from opdock_io._checkpoint.index_cache import cached_index, open_index
 from opdock_io._checkpoint.layout import TensorInfo, UnloadableError
 from opdock_io._checkpoint.locating import locate, spare_hint
@@ -87,7 +87,10 @@ class Checkpoint(Mapping[str, Tensor]):
         return _Values(self)
 
     def load(self, names: Iterable[str] | None = None) -> Iterator[tuple[str, Tensor]]:
-        """Yields (name, tensor) for `names`, or for all, holding 64 MiB or one tensor at a time."""
+        """Yields (name, tensor) for `names`, or for all, holding 64 MiB or one tensor at a time.
+
+        While the caller keeps every array, it reads up to four times as much as the time before.
+        """
         return self._load(names, keeps_places=False)
 
     def info(self, name: str | bytes) -> TensorInfo:
@@ -152,7 +155,7 @@ class Checkpoint(Mapping[str, Tensor]):
 
     @functools.cached_property
     def _names(self) -> list[str]:
-        return list(map(name_of, self._index.names()))
+        return names_of(self._index.names())
 
     def _shapes(self) -> Iterator[tuple[str, list[int]]]:
         shapes = [list(layout.shape) for layout in self._index.layouts()]

@@ -9,7 +9,8 @@ from opdock import WritableFile
 from opdock.parallel import Job, Pool
 from opdock_io._native.checksum import crc32c
 
-_BUFFER_BYTES = 4 << 20
+# Larger ones would get huge pages, from NumPy and from the page cache. `pages` tells of their cost.
+_BUFFER_BYTES, _WRITE_BYTES = 3 << 20, 1 << 20
 
 
 class Sink:
@@ -35,8 +36,7 @@ class Sink:
         while len(data):
             if self._used == _BUFFER_BYTES:
                 self._wait()
-                write = functools.partial(self._file.write, self._filling)
-                self._writing = self._pool.submit(write)
+                self._writing = self._pool.submit(functools.partial(self._write, self._filling))
                 self._filling, self._spare, self._used = self._spare, self._filling, 0
             copy = self._filling[self._used : self._used + len(data)]
             np.frombuffer(copy, np.uint8)[:] = data[: len(copy)]
@@ -46,14 +46,17 @@ class Sink:
 
     def finish(self) -> None:
         self._wait()
-        if self._used:
-            self._file.write(self._filling[: self._used])
+        self._write(self._filling[: self._used])
 
     def close(self) -> None:
         """After this nothing writes to the file, so it may be closed or aborted."""
         if self._writing:
             self._writing.cancel()
         self._pool.close()
+
+    def _write(self, data: memoryview) -> None:
+        for start in range(0, len(data), _WRITE_BYTES):
+            self._file.write(data[start : start + _WRITE_BYTES])
 
     def _wait(self) -> None:
         if self._writing:
