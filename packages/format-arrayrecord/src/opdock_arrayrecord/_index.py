@@ -55,9 +55,8 @@ class FooterIndex(opdock.RecordIndex):
         threads = _REMOTE_REQUESTS if self._is_remote else opdock.env().num_schedulable_cpus()
         layouts, sizes = zip(*map_all(_layout_and_size, paths, threads), strict=True)
         self.counts = [int(layout[NUMBER, -1]) for layout in layouts]
-        self._firsts = np.cumsum([0, *self.counts], dtype=np.int64)
         self._columns = np.cumsum([0, *(layout.shape[1] for layout in layouts)], dtype=np.int64)
-        for layout, first in zip(layouts, self._firsts, strict=False):
+        for layout, first in zip(layouts, self.firsts, strict=False):
             layout[NUMBER] += first
         self._layout = np.concatenate(layouts, axis=1)
         # Files are opened late and again, when the working folder may be another.
@@ -173,7 +172,7 @@ class FooterIndex(opdock.RecordIndex):
             found = decode(self._paths[file], self._read(chunks), self._layout, chunks)
         except Damage as damage:
             if len(chunks) == 1:
-                place = describe(self._layout, first, int(self._firsts[file]))
+                place = describe(self._layout, first, int(self.firsts[file]))
                 raise DataLossError(f"{place} {damage}.", path=self._paths[file]) from None
         else:
             if len(chunks) == 1 and len(found.lengths) > 1:

@@ -109,9 +109,8 @@ class _SliceIndex(opdock.RecordIndex):
     def __init__(self, whole: opdock.RecordIndex, choices: Sequence[Choice]) -> None:
         self._whole, self._choices = whole, choices
         self.counts = [choice.total for choice in choices]
-        firsts = np.cumsum([0, *whole.counts[:-1]], dtype=np.int64)
         records = (choice.records_in(0, choice.length) for choice in choices)
-        self._indices = np.concatenate(list(map(np.add, records, firsts)))
+        self._indices = np.concatenate(list(map(np.add, records, whole.firsts[:-1])))
 
     def take(self, indices: _Ints) -> opdock.Chunk:
         return self._whole.take(self._indices[indices])
