@@ -312,3 +312,12 @@ def test_files_are_told_apart_where_every_inode_is_zero(tmp_path, monkeypatch):
     assert files.same_file(str(source), f"{tmp_path}/./source")
     files.copy(str(source), str(target))
     assert target.read_bytes() == b"new"
+
+
+def test_large_writes_to_a_new_file_reserve_nothing_beyond_it(tmp_path):
+    data, path = os.urandom(3 << 20), tmp_path / "new"
+    with opdock.env().file_system("").open_atomic(str(path)) as file:
+        for piece in (b"head", data, data):
+            file.write(piece)
+    assert path.read_bytes() == b"head" + data + data
+    assert path.stat().st_blocks * 512 < 7 << 20

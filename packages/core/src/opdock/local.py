@@ -156,6 +156,8 @@ class LocalFileSystem(FileSystem):
     file_type: type[LocalFile]
     #: The hidden file of an atomic write that replaces another, and so will be synced.
     replacement_type = LocalWriter
+    #: That of one which replaces nothing.
+    new_file_type = LocalWriter
 
     @abstractmethod
     def native(self, path: str) -> str:
@@ -216,7 +218,7 @@ class LocalFileSystem(FileSystem):
             staging = staging_path(target)
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
             descriptor = self.open_descriptor(self.native(staging), flags, 0o600 if old else mode)
-            staged = (self.replacement_type if old else LocalWriter)(descriptor, path)
+            staged = (self.replacement_type if old else self.new_file_type)(descriptor, path)
             if old:
                 self.inherit_permissions(descriptor, old)
         except FAILURES as error:

@@ -11,6 +11,7 @@ import opdock_io as io
 from opdock.errors import InvalidArgumentError
 from opdock_io._examples.encoding import columns
 from opdock_io._examples.encoding.schema import Field
+from opdock_io._writing.deflate import Deflater
 from opdock_protos.example import Example, SequenceExample
 
 DTYPES = {"int64": "int64", "float": "float32", "bytes": "string"}
@@ -96,6 +97,7 @@ def _compiled(compile_values):
 def test_fuzz_rows_and_columns(tmp_path, records_in, monkeypatch, seed):
     rng = random.Random(seed)
     monkeypatch.setattr(columns, "_BLOCK_BYTES", rng.choice([1, 5000, 1 << 20]))
+    monkeypatch.setattr(columns, "_spare", [])
     monkeypatch.setattr(columns, "_MAX_STRETCH_BYTES", rng.choice([20_000, 1 << 20]))
     kinds, table = draw_kinds(rng), {}
     for name, kind in kinds.items():
@@ -205,3 +207,11 @@ def test_a_record_whose_checksum_is_made_on_another_thread(tmp_path, records_in)
     with io.RecordWriter(tmp_path / "data") as writer:
         writer.write_many(records)
     assert records_in(tmp_path / "data") == records
+
+
+def test_a_block_is_not_used_again_while_a_file_holds_it(tmp_path, monkeypatch):
+    table, held = {"x": np.random.default_rng(0).random((600, 5000), np.float32)}, []
+    io.write_examples(tmp_path / "copied", table)
+    monkeypatch.setattr(Deflater, "write", lambda self, data: held.append(data))
+    io.write_examples(tmp_path / "held", table)
+    assert b"".join(held) == (tmp_path / "copied").read_bytes()

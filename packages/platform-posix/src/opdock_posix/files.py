@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from contextlib import AbstractContextManager, suppress
+from functools import cached_property
 
 from opdock import RandomAccessFile, WritableFile
 from opdock.errors import InvalidArgumentError, OpError
@@ -17,12 +18,12 @@ from opdock.local import (
     failure,
     hidden_path,
 )
-from opdock_posix.libc import rename_exclusive, start_writing_back
+from opdock_posix.libc import allocate_at_end, is_on_ext4, rename_exclusive, start_writing_back
 
 # Linux moves under 2 GiB in one call, and macOS refuses to try more.
 _CALL_BYTES = 1 << 30
 _SMALL_BYTES = 1 << 20
-_WRITE_BACK_BYTES = 8 << 20
+_WRITE_BACK_BYTES, _ALLOCATED_BYTES = 8 << 20, 512 << 10
 _FOLDER_AND_NO_LINK = sum(getattr(os, flag, 0) for flag in ("O_DIRECTORY", "O_NOFOLLOW"))
 _own_descriptor = re.compile(
     r"/dev/std(?P<name>out|err)|/(dev|proc/self)/fd/(?P<number>[0-9]+)"
@@ -81,9 +82,23 @@ class _Replacement(LocalWriter):
             self._waiting_bytes = 0
 
 
+class _NewFile(LocalWriter):
+    """ext4 takes a large write a third faster if its blocks are reserved in one call.
+
+    Elsewhere that may cost a round trip, or the file's compression.
+    """
+
+    _is_on_ext4 = cached_property(lambda self: is_on_ext4(self.descriptor))
+
+    def write(self, data: bytes | memoryview) -> None:
+        if len(data) >= _ALLOCATED_BYTES and self._is_on_ext4 and self.descriptor >= 0:
+            allocate_at_end(self.descriptor, memoryview(data).nbytes)
+        super().write(data)
+
+
 class PosixFileSystem(LocalFileSystem):
     file_type = PosixFile
-    replacement_type = _Replacement
+    replacement_type, new_file_type = _Replacement, _NewFile
 
     def native(self, path: str) -> str:
         if "://" not in path or path[:7].lower() != "file://":

@@ -11,6 +11,7 @@ _AT_FDCWD = -100
 _RENAME_NOREPLACE = 1
 _RENAME_EXCL = 4
 _SYNC_FILE_RANGE_WRITE = 2
+_FALLOC_FL_KEEP_SIZE, _EXT4_MAGIC, _STATFS_WORDS = 1, 0xEF53, 32
 _ENCODING = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 _UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
 
@@ -25,6 +26,20 @@ def start_writing_back(descriptor: int) -> None:
     if sys.platform == "linux" and hasattr(_libc(), "sync_file_range"):
         everything = ctypes.c_int64(0)
         _libc().sync_file_range(descriptor, everything, everything, _SYNC_FILE_RANGE_WRITE)
+
+
+def is_on_ext4(descriptor: int) -> bool:
+    if sys.platform != "linux":
+        return False
+    found = (ctypes.c_long * _STATFS_WORDS)()  # The type comes first.
+    return not _libc().fstatfs(descriptor, found) and bool(found[0] == _EXT4_MAGIC)
+
+
+def allocate_at_end(descriptor: int, size: int) -> None:
+    """Reserves blocks on Linux, and leaves the length as it is. The write reports a failure."""
+    end = ctypes.c_int64(os.fstat(descriptor).st_size)
+    allocate = getattr(_libc(), "fallocate64", None) or _libc().fallocate  # musl has the second.
+    allocate(descriptor, _FALLOC_FL_KEEP_SIZE, end, ctypes.c_int64(size))
 
 
 def rename_exclusive(source: str, target: str) -> None:

@@ -1,6 +1,5 @@
 """Batches of Examples as a Parquet file. A missing feature is a null."""
 
-import io
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -19,6 +18,7 @@ from opdock_io._tables.target import Target
 from opdock_io.columns import Ragged
 
 _LARGE_VALUE_BYTES, _PAGE_BYTES, _MOST_BATCH_VALUES = 4096, 1 << 20, 8192
+_MOST_COLUMN_OVERHEAD = 64 << 10  # Its headers, and statistics of up to 4 KiB each.
 _SAMPLE_VALUES, _FEW_VALUES = 2048, 4096
 
 
@@ -36,8 +36,11 @@ def _jobs(source: TableSource, shapes: Shapes, compression: str) -> Iterator[Cal
 
 
 def _encoded(table: Any, options: dict[str, Any]) -> memoryview:
-    pq.write_table(table, file := io.BytesIO(), **options)
-    return file.getbuffer()
+    """A buffer that grew would be faulted in again each time. No encoding doubles a size."""
+    overhead = sum(_MOST_COLUMN_OVERHEAD + 32 * len(name) for name in ["", *table.column_names])
+    buffer = pa.allocate_buffer(3 * table.get_total_buffer_size() + overhead)
+    pq.write_table(table, file := pa.FixedSizeBufferWriter(buffer), **options)
+    return memoryview(buffer).cast("B")[: file.tell()]
 
 
 def options_for(table: Any, compression: str) -> dict[str, Any]:

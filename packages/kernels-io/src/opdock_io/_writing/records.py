@@ -19,7 +19,7 @@ from opdock_io._writing.framing import FRAME_BYTES, Spans
 from opdock_io._writing.output import Output
 from opdock_io.columns import Ragged
 
-_BUFFER_BYTES = 512 << 10
+_BUFFER_BYTES = 1 << 20
 _MAX_BUFFER_BYTES = 16 << 20
 
 _outputs: "weakref.WeakSet[Output]" = weakref.WeakSet()

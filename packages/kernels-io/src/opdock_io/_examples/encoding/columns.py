@@ -1,5 +1,7 @@
 """Encodes columns into Examples, a block of rows at a time, with no Python object per value."""
 
+import weakref
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -31,8 +33,10 @@ from opdock_io.columns import Ragged
 # Rows are checked and converted in long stretches, since that costs some calls for each column.
 # A stretch is encoded in blocks, which stay in cache until they are written.
 _STRETCH_BYTES, _BYTES_PER_COLUMN, _MAX_STRETCH_BYTES = 8 << 20, 256 << 10, 128 << 20
-_BLOCK_BYTES = 2 << 20
+_BLOCK_BYTES, _SPARE_BLOCKS = 2 << 20, 6
 _SAMPLE_ROWS = 8
+
+_spare: deque[memoryview] = deque(maxlen=_SPARE_BLOCKS)
 
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
@@ -148,17 +152,31 @@ class _Stretch:
     def blocks(self) -> Iterator[Callable[[], Encoded]]:
         start = 0
         while start < self._count:
-            stop = min(int(self.room.searchsorted(self.room[start] + _BLOCK_BYTES)), self._count)
+            most = self.room[start] + _BLOCK_BYTES - self._gap - SLACK
+            stop = max(int(self.room.searchsorted(most)) - 1, start + 1)
             yield partial(self._encode, start, start := stop)
 
     def _encode(self, start: int, stop: int) -> Encoded:
-        out = np.empty(self.room[stop] - self.room[start] + self._gap + SLACK, np.uint8)
+        out = _buffer(int(self.room[stop] - self.room[start]) + self._gap + SLACK)
         starts, lengths = np.empty((2, stop - start), np.int64)
         encode_rows(self._table, self._count, start, self._gap, out, starts, lengths)
         if len(out) > _wire.MAX_MESSAGE_BYTES:
             row = self._first_row + start + lengths.argmax()
             _wire.check_size(int(lengths.max()), f"The Example in row {row:,}")
         return out, starts, lengths
+
+
+def _buffer(size: int) -> NDArray[np.uint8]:
+    """Faulting new memory in would cost as much as encoding, so what is free is used again."""
+    if not _BLOCK_BYTES // 16 < size <= _BLOCK_BYTES:
+        return np.empty(size, np.uint8)
+    try:
+        memory = _spare.pop()
+    except IndexError:
+        memory = np.empty(_BLOCK_BYTES, np.uint8).data
+    out = np.frombuffer(memory[-size:], np.uint8)  # Views keep it alive, as its base is no array.
+    weakref.finalize(out, _spare.append, memory)
+    return out
 
 
 def _checked(field: Field, column: Any, missing: Any) -> _Column:
