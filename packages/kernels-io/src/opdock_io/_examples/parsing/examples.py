@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from opdock_io._examples.parsing.locate import VALUE, locate
 from opdock_io._examples.parsing.lone import Parse, lone_parser
 from opdock_io._examples.parsing.values import STRING
 from opdock_io._native.records import Records
-from opdock_io._rows import Rows
+from opdock_io._rows import Rows, dicts
 from opdock_io.columns import Sparse
 from opdock_io.features import (
     KINDS,
@@ -154,11 +153,3 @@ def _rows(feature: Feature, column: Any) -> Iterable[Any]:
         )
     rows: Iterable[Any] = column
     return rows
-
-
-def dicts(
-    names: Iterable[str], columns: list[Iterable[Any]], count: int
-) -> Iterable[dict[str, Any]]:
-    """The `count` rows of `columns`, each as a dict. No Python frame runs per row."""
-    rows = zip(*columns, strict=False) if columns else repeat((), count)
-    return map(dict, map(zip, repeat(tuple(names)), rows))

@@ -15,7 +15,6 @@ from opdock_io._examples.parsing.examples import (
     MOST_CELLS,
     ExampleDecoder,
     KeyedFeatures,
-    dicts,
     split,
 )
 from opdock_io._examples.parsing.keys import KeyTable
@@ -40,6 +39,7 @@ from opdock_io._examples.parsing.wire import (
 )
 from opdock_io._native.jit import INT, INTS, TABLE, Ints, compiled, memory_at
 from opdock_io._native.records import Records, extent_of
+from opdock_io._rows import dicts
 from opdock_io.columns import Ragged
 from opdock_io.features import (
     KINDS,
