@@ -44,6 +44,7 @@ VALUES = [
     *([X], [X, X], [X, 1], [X.astype("d")], [np.array(1, "int64")], [np.array([1], "int64")]),
 ]
 GIVEN = [{}] * 5 + [{"T": "int32"}, {"T": None}, {"flag": True}, {"flag": 1}, {"count": True}]
+GIVEN += [{"T": np.dtype(name)} for name in ("float32", "int32")]
 
 
 def outcome(op, x, y, given):
@@ -104,6 +105,17 @@ def test_a_function_name_is_looked_up_on_each_call():
     for text in (b"a", b"a", b"a", b"b"):
         modes.named_functions["latest"] = function = lambda text=text: text
         assert apply(f="latest") == function()
+
+
+def test_a_tensor_attribute_is_made_for_each_call():
+    @opdock.op("Value")
+    def value(*, tensor: Tensor):
+        return tensor
+
+    for _ in range(3):
+        result = value(tensor=1)
+        assert result == 1
+        result += 1
 
 
 def test_a_list_stays_the_callers():

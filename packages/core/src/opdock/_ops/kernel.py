@@ -31,17 +31,18 @@ class Kernel:
 class Prepared:
     """A kernel with its attributes, for calls that differ only in their inputs.
 
-    A loop that cannot afford `run` takes its steps itself. A numeric array needs no `finish`.
+    Code that cannot afford `run` calls `function` itself, and then `explain` on an error, or
+    `finish` on the result, which a numeric array does not need.
     """
 
-    __slots__ = ("attrs", "definition", "function")
+    __slots__ = ("_explain", "attrs", "definition", "function")
 
     def __init__(self, kernel: Kernel, attrs: dict[str, Any], specs: Any = None) -> None:
         self.definition = op = kernel.definition
-        self.attrs = attrs
+        self.attrs, self._explain = attrs, op.explain
         self.function: Callable[..., Any]
         if op.takes and (dtype := attrs[op.type_attr or ""]) not in op.takes:
-            self.function = functools.partial(_refuse, op, dtype)
+            self.function, self._explain = functools.partial(_refuse, op, dtype), None
         else:
             self.function = (specs and _specialised(op, specs, attrs)) or kernel._with_attrs(attrs)
 
@@ -56,8 +57,8 @@ class Prepared:
 
     def explain(self, error: Exception, inputs: Sequence[Any]) -> None:
         """Raises a clearer error than the function's, if the op has one."""
-        if self.definition.explain:
-            self.definition.explain(error, inputs)
+        if self._explain:
+            self._explain(error, inputs)
 
     def finish(self, result: Any) -> Any:
         """What the function returned, as tensors."""

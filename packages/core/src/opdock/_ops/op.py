@@ -120,7 +120,7 @@ class Op(Kernel, Generic[P, R]):
             raise InvalidArgumentError(f"{self.name} takes {len(inputs)} inputs. Name attributes.")
         mode = current_mode()
         if known is None or (tensors := known.converted(inputs)) is None:
-            return mode.execute(self, *self._bind(inputs, given, key))
+            return mode.execute(self, *self._bind(inputs, given, None if known else key))
         if mode is EAGER and constraint() is None:
             if known.prepared is None:
                 known.prepared = eager.prepare(self, known.specs(tensors), known.attrs)

@@ -18,7 +18,8 @@ from opdock.errors import InvalidArgumentError
 Key = tuple[Any, ...] | None
 
 _MAX_LIST_LENGTH = 64
-_KEYED = {str, bool, int, type, type(None)}  # Equal values of one of these classes mean the same.
+# Equal values of one of these classes mean the same.
+_KEYED = {str, bool, int, type, type(None), *map(type, dtypes.NAME_OF)}
 _TYPED = (np.ndarray, np.generic, dtypes.Symbolic, *dtypes.BARE)
 
 
@@ -79,7 +80,8 @@ def precedent_of(
     op: OpDef, inputs: list[Any], given: dict[str, Any], tensors: list[Any], attrs: dict[str, Any]
 ) -> Precedent | None:
     """For a call of `inputs` and `given` that bound to `tensors` and `attrs`, if it sets one."""
-    if any(op.attrs[name].kind == "func" for name in given):  # A name may come to mean another.
+    # A function's name may come to mean another, and a kernel may hand a tensor out to be changed.
+    if any(op.attrs[name].kind in ("func", "tensor") for name in given):
         return None
     conversions = []
     for index, (arg, value, tensor) in enumerate(zip(op.inputs, inputs, tensors, strict=True)):
