@@ -1,9 +1,11 @@
 import random
+import tracemalloc
 
 import numpy as np
 import pytest
 
 from opdock_variant._slots import Rows, Slots, packed
+from opdock_variant.tensor_list import TensorList
 
 SIZES = [0, 1, 31, 32, 33, 64, 1023, 1024, 1025, 1100]
 
@@ -38,6 +40,24 @@ def test_every_version_behaves_like_its_own_list(seed):
 def test_a_long_sparse_sequence_costs_only_what_it_holds():
     one, other = Slots(2**60).set(5, 1), Slots(2**60).set(2**59, 2).set(5, 3)
     assert one.merge(other, max).map(str).take([5, 6, 2**59]) == ["3", None, "2"]
+
+
+def test_a_sparse_sequence_with_both_ends_set_is_not_walked():
+    ends = Slots.sparse(2**28, dict.fromkeys((0, 2**28 - 1), np.ones(2)))
+    tracemalloc.start()
+    assert packed(ends) is ends
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1 << 20
+
+
+def test_to_add_a_sparse_list_copies_no_other_element():
+    full = Slots.of([np.ones(2) for _ in range(99)])
+    lists = [TensorList(slots, "float64", None) for slots in (full, Slots(99).set(7, np.ones(2)))]
+    for a, b in (lists, lists[::-1]):
+        total = a.add(b).slots
+        assert total.get(7).tolist() == [2, 2]
+        assert total.get(8) is full.get(8)
 
 
 def plain(slots):

@@ -8,7 +8,7 @@ shape is one array, so that whole sequences are gathered 32 items at a time.
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -73,17 +73,19 @@ class Slots:
         shift = self._shift
         if index >> shift >= _WIDTH:
             return self.resized(index + 1).set(index, item)
-        parent, branch = (top := [self._root]), 0
-        node = parent[0] = [*_children(self._root)]
+        root = node = [*_children(self._root)]
+        parent, branch = None, 0
         while shift:
             parent, branch = node, index >> shift & _MASK
             node = parent[branch] = [*_children(parent[branch])]
             shift -= _BITS
-        is_new, node[index & _MASK] = node[index & _MASK] is None, item
+        place = index & _MASK
         # Sequences are mostly filled from one end to the other.
-        if is_new and index & _MASK in (0, _MASK) and (block := _block(node)) is not None:
+        may_fill = place in (0, _MASK) and node[place] is None
+        node[place] = item
+        if may_fill and parent and (block := _block(node)) is not None:
             parent[branch] = block
-        return Slots(self.size if index < self.size else index + 1, top[0])
+        return Slots(self.size if index < self.size else index + 1, root)
 
     def resized(self, size: int) -> "Slots":
         result = Slots(size)
@@ -96,12 +98,8 @@ class Slots:
         return result
 
     def to_list(self) -> list[Any]:
-        return self._level(-_BITS)
-
-    def _level(self, wanted: int) -> list[Node]:
-        """The nodes whose shift is `wanted`, as far as the last slot."""
         nodes = [self._root]
-        for shift in range(self._shift, wanted, -_BITS):
+        for shift in range(self._shift, -1, -_BITS):
             nodes = [child for node in nodes for child in _children(node)]
             del nodes[(self.size - 1 >> shift) + 1 :]
         return nodes
@@ -148,19 +146,31 @@ class Rows(Slots):
         return super().merge(other, function)
 
 
+def may_pack(slots: Slots) -> bool:
+    """A quick guess, from its ends, at whether `packed` gives `Rows`."""
+    return slots.size > _WIDTH and all(_is_small_array(slots.get(i)) for i in (0, slots.size - 1))
+
+
 def packed(slots: Slots) -> Slots:
     """As `Rows` if it is full of small arrays of one shape, for which that is faster."""
-    if isinstance(slots, Rows) or slots.size <= _WIDTH:
+    if isinstance(slots, Rows) or not may_pack(slots):
         return slots
-    if not _is_small_array(slots.get(0)) or slots.get(slots.size - 1) is None:
-        return slots  # Sparse sequences are not walked.
-    *nodes, last = slots._level(0)
     blocks = []
-    for node in (*nodes, last[: (slots.size - 1) % _WIDTH + 1]):
-        blocks.append(_block(node) if type(node) is list else node)
+    nodes = _bottom_nodes(slots._root, slots._shift)
+    for left, node in zip(range(slots.size, 0, -_WIDTH), nodes, strict=False):
+        blocks.append(_block(node[:left]) if type(node) is list else node)
         if blocks[-1] is None or blocks[-1].shape[1:] != blocks[0].shape[1:]:
             return slots
     return Rows(np.concatenate(blocks))
+
+
+def _bottom_nodes(node: Node, shift: int) -> Iterator[Node]:
+    """In order and on demand, so that a walk of a sparse sequence ends at its first gap."""
+    for child in _children(node):
+        if shift == _BITS:
+            yield child
+        else:
+            yield from _bottom_nodes(child, shift - _BITS)
 
 
 def _children(node: Node) -> Any:

@@ -10,7 +10,7 @@ from opdock.dtypes import Shape
 from opdock.errors import InvalidArgumentError, ResourceExhaustedError
 from opdock.variants import Copier
 from opdock_variant import _shapes, _tensors
-from opdock_variant._slots import Rows, Slots, packed
+from opdock_variant._slots import Rows, Slots, may_pack, packed
 
 MAX_LENGTH = 2**27
 
@@ -54,8 +54,10 @@ class TensorList(Variant):
         if (self.element_dtype, self.slots.size) != (other.element_dtype, other.slots.size):
             raise InvalidArgumentError(f"Cannot add {self} and {other}.")
         shape = _shapes.merge(self.element_shape, other.element_shape)
-        total = packed(self.slots).merge(packed(other.slots), _tensors.add)
-        return TensorList(total, self.element_dtype, shape)
+        mine, theirs = self.slots, other.slots
+        if may_pack(mine) and may_pack(theirs):  # To add a sparse list costs only what that holds.
+            mine, theirs = packed(mine), packed(theirs)
+        return TensorList(mine.merge(theirs, _tensors.add), self.element_dtype, shape)
 
     def device_copy(self, copier: Copier) -> "TensorList":
         return self.holding(self.slots.map(copier))
