@@ -70,12 +70,11 @@ class Program:
 
         It does not check its inputs, and its results may be the graph's own constants.
         """
+        if self.captures or any(type(parameter) is not Symbol for parameter in self._parameters):
+            return None
         wanted = [symbol.spec for symbol in self.inputs]
         fit = _imply([*map(spec_of, first)], wanted) and _imply(later, wanted)
-        is_flat = all(type(parameter) is Symbol for parameter in self._parameters)
-        return (
-            self._whole_plan.function_for(first) if fit and is_flat and not self.captures else None
-        )
+        return self._whole_plan.function_for(first) if fit else None
 
     @functools.cached_property
     def checked_outputs(self) -> list[TensorSpec]:

@@ -1,4 +1,8 @@
-"""A node as a run calls it, and the straight-line Python that calls one after another."""
+"""A node as a run calls it, and the straight-line Python that calls one after another.
+
+To compile takes 25 µs a node, once. A loop over the steps would make every run of small tensors
+10% to 25% slower.
+"""
 
 import functools
 from collections.abc import Callable, Collection, Sequence

@@ -47,13 +47,13 @@ def _while(
     parallel_iterations: int = 10,
 ) -> Annotated[list[Tensor], "T"]:
     """Replaces `input` with `body(*input)` for as long as `cond(*input)` holds."""
-    test, turn = loop_functions(input, cond, body)
+    test, turn = _loop_functions(input, cond, body)
     while _holds(*test(input)):
         input = turn(input)
     return [*map(thawed, input)]
 
 
-def loop_functions(first: list[Tensor], cond: Function, body: Function) -> tuple[Flat, Flat]:
+def _loop_functions(first: list[Tensor], cond: Function, body: Function) -> tuple[Flat, Flat]:
     """`cond` and `body`, checked on each turn unless their graphs show that nothing can fail."""
     types = [dtypes.dtype_of(tensor) for tensor in first]
     if isinstance(cond, Program) and isinstance(body, Program) and len(cond.outputs) == 1:
