@@ -9,7 +9,7 @@ import pytest
 import opdock
 import opdock_execution as ex
 import opdock_math.plugin
-from opdock import devices
+from opdock import devices, dtypes
 from opdock import raw_ops as ops
 from opdock.errors import InvalidArgumentError, NotFoundError
 from opdock_testing import check_gradients, isolated_runtime, strict_devices
@@ -100,6 +100,7 @@ SPECIALISED = {
         ("MatMul", (A, A.T), {}),
         ("BiasAdd", (sample(1, 3, 3), ROW), {"data_format": "NCHW"}),
         ("Sum", (A, [-1, 0]), {"keep_dims": True}),
+        ("Sum", (A, np.array(1, ">i4")), {}),
         ("Split", (-2, A), {"num_split": 2}),
     ],
 )
@@ -148,6 +149,21 @@ def test_a_large_select_keeps_every_bit(dtype):
 def test_a_large_product_of_integers_is_exact(dtype, top):
     a, b = np.random.default_rng(0).integers(-top, top, (2, 40, 40), dtype)
     assert ops.MatMul(a, b).tobytes() == a.dot(b).tobytes()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "complex128"])
+def test_a_product_with_a_lone_zero_keeps_nan(dtype):
+    zero, row = (np.array([x], dtypes.to_numpy(dtype)) for x in ([0], [np.nan, np.inf, 1]))
+    for pair in ((zero, row), (row.T, zero)):
+        for product in (ops.MatMul(*pair), ex.function(ops.MatMul)(*pair)):
+            assert product.dtype == zero.dtype
+            assert np.isnan(product).ravel().tolist() == [True, True, False]
+
+
+def test_a_large_sigmoid_is_that_of_its_rows():
+    x = np.random.default_rng(0).normal(0, 9, (300, 301)).T
+    np.testing.assert_allclose(ops.Sigmoid(x), [ops.Sigmoid(row) for row in x], 1e-14)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
@@ -247,7 +263,7 @@ def test_scalars_and_strings_keep_their_form():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: ops.Exp([1]), r"Exp of \(int32\[1\]\): Exp takes bfloat16"),
+        (lambda: ops.Exp([1]), "^Exp takes bfloat16, .*, not int32"),
         (lambda: ops.RealDiv(1, 2), "Use Cast"),
         (lambda: ops.Mul(A, A.T), r"float64\[2, 3\], float64\[3, 2\]"),
         (lambda: ops.AddN([]), "AddN needs"),

@@ -11,6 +11,7 @@ import opdock
 BLAS = ("float32", "float64", "complex64", "complex128")
 _BLAS = {*map(np.dtype, BLAS)}
 _MANY = 4096  # From this many items on, a loop's speed matters more than a few extra calls.
+_IN_CACHE = 1 << 15  # Items.
 _EXACT_IN_FLOAT64 = 2**53
 _RUN = 1024  # The most items that one product adds up.
 _ONES = {dtype: np.ones(_RUN, dtype) for dtype in ("float32", "float64")}
@@ -18,6 +19,8 @@ _ONES = {dtype: np.ones(_RUN, dtype) for dtype in ("float32", "float64")}
 
 def _matmul(a: np.ndarray, b: np.ndarray) -> Any:
     """Of matrices. Outside BLAS, NumPy's loops are up to 200 times slower."""
+    if len(b) == 1 and 1 in (a.size, b.size):  # `dot` would scale, and take 0 * NaN for 0.
+        return (a @ b).astype(a.dtype, copy=False)
     if a.dtype in _BLAS:
         return a.dot(b)
     is_integer = a.dtype.kind in "iu"
@@ -79,11 +82,21 @@ def _sigmoid_of(dtype: str) -> Callable[[np.ndarray], Any]:
     exp, minimum = np.exp, np.minimum
 
     def sigmoid(x: np.ndarray) -> Any:
+        if x.size > _IN_CACHE:
+            return _in_pieces(sigmoid, x)
         power = exp(minimum(x, limit))
         power /= power + one
         return power
 
     return sigmoid
+
+
+def _in_pieces(function: Callable[[np.ndarray], Any], x: np.ndarray) -> np.ndarray:
+    """An elementwise `function` of several steps, whose large temporaries would be fresh pages."""
+    items, result = x.reshape(-1), np.empty(x.size, x.dtype.type)
+    for start in range(0, x.size, _IN_CACHE):
+        result[start : start + _IN_CACHE] = function(items[start : start + _IN_CACHE])
+    return result.reshape(x.shape)
 
 
 SIGMOIDS = {dtype: _sigmoid_of(dtype) for dtype in ("float32", "float64")}

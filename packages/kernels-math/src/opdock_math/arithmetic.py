@@ -180,8 +180,9 @@ def _product_shape(
 
 
 def _multiplier(a: TensorSpec, b: TensorSpec, **flags: bool) -> Any:
-    are_matrices = len(a.shape or ()) == len(b.shape or ()) == 2
-    return np.dot if are_matrices and a.dtype in BLAS and not any(flags.values()) else None
+    if len(a.shape or ()) != 2 or b.shape is None or len(b.shape) != 2 or any(flags.values()):
+        return None
+    return np.dot if a.dtype in BLAS and b.shape[0] not in (1, None) else None  # As NUMPY.matmul.
 
 
 @pure("MatMul", _product_shape, NUMBERS, "product", _multiplier)

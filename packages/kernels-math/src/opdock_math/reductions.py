@@ -81,13 +81,12 @@ def _specialiser(reduction: Callable[..., Reduction]) -> Callable[..., Any]:
 
     def specialise(*inputs: TensorSpec, keep_dims: bool, T: str, Tidx: str) -> Any:
         @functools.lru_cache(maxsize=16)
-        def found(shape: Sizes, rank: int, axes: bytes) -> Reduction:
-            indices = np.frombuffer(axes, Tidx).reshape(*[1] * (rank - 1), -1)
-            return reduction(NUMPY, shape, T, keep_dims, *integers(indices))
+        def found(shape: Sizes, *layout: Any) -> Reduction:
+            return reduction(NUMPY, shape, T, keep_dims, *integers(np.ndarray(*layout)))
 
         if Tidx not in ("int32", "int64"):
             return None
-        return lambda x, axis: found(x.shape, axis.ndim, axis.tobytes())(x)
+        return lambda x, axis: found(x.shape, axis.shape, axis.dtype, axis.tobytes())(x)
 
     return specialise
 
