@@ -24,7 +24,7 @@ import tensorflow as tf
 
 import opdock_io as io
 from benchmarks.harness import compare
-from benchmarks.tf_data import drain, fastest_buffer, set_ups, tf_features
+from benchmarks.tf_data import ROUNDS, drain, fastest_buffer, set_ups, tf_features
 from benchmarks.writing import clearing, in_place_example, write_records
 from opdock_cli.main import run as run_command
 from opdock_io._tables.parquet_writing import options_for
@@ -141,7 +141,7 @@ def converting(name, path, rows, batch_size, form):
     assert list(rows_in(theirs)["Polars"]()) == list(rows_in(table)["Polars"]())
     timed = partial(compare, count=rows, unit="records", target=2)
     job = partial(command, "convert", path, ours)
-    yield timed(f"to {form}, {name}", job, peers, prepare=clearing(ours, theirs))
+    yield timed(f"to {form}, {name}", job, peers, prepare=clearing(ours, theirs), min_rounds=ROUNDS)
 
     ours, theirs = ours.with_suffix(".tfrecord"), theirs.with_suffix(".tfrecord")
     clearing(ours)()
