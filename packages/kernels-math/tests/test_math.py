@@ -161,6 +161,13 @@ def test_a_product_with_a_lone_zero_keeps_nan(dtype):
             assert np.isnan(product).ravel().tolist() == [True, True, False]
 
 
+def test_scalars_are_not_widened():
+    for dtype in ("float16", "bfloat16", "complex64"):
+        x = np.zeros((), dtypes.to_numpy(dtype))
+        assert ops.Sigmoid(x).dtype == x.dtype
+    assert ops.Mean(np.array([2**60 + 1], "uint64"), 0).tolist() == 2**60 + 1
+
+
 def test_a_large_sigmoid_is_that_of_its_rows():
     x = np.random.default_rng(0).normal(0, 9, (300, 301)).T
     np.testing.assert_allclose(ops.Sigmoid(x), [ops.Sigmoid(row) for row in x], 1e-14)

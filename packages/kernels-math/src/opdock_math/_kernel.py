@@ -95,8 +95,11 @@ def device_of(array: Tensor) -> Any:
     return getattr(array, "device", None)
 
 
-def vector_beside(neighbour: Tensor, values: Any, dtype: str) -> Tensor:
-    """Python integers as an array on the device of `neighbour`."""
+def array_beside(neighbour: Tensor, values: Any, dtype: str) -> Tensor:
+    """Python integers as an array on the device of `neighbour`.
+
+    Unlike a Python number, it never makes NumPy 1 widen a scalar that it meets.
+    """
     xp = namespace(neighbour)
     return xp.asarray(values, dtype=dtype_in(xp, dtype), device=device_of(neighbour))
 

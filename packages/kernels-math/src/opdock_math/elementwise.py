@@ -16,6 +16,7 @@ from opdock_math._kernel import (
     REALS,
     SIGNED,
     OfT,
+    array_beside,
     as_array,
     astype,
     just,
@@ -159,9 +160,9 @@ def _log_gradient(call: Any, dy: Tensor) -> Tensor:
 def sigmoid(x: OfT) -> OfT:
     if type(x) is np.ndarray and (on_host := SIGMOIDS.get(dtypes.dtype_of(x))):
         return on_host(x)
-    xp = namespace(x)
+    xp, one = namespace(x), array_beside(x, 1, dtypes.dtype_of(x))
     with np.errstate(over="ignore"):  # An infinite denominator gives the right answer, 0.
-        return xp.reciprocal(xp.exp(-x) + 1)
+        return xp.reciprocal(xp.exp(-x) + one)
 
 
 @opdock.gradient(sigmoid)

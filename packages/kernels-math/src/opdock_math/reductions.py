@@ -19,6 +19,7 @@ from opdock_math._kernel import (
     INEXACT,
     NUMBERS,
     OfT,
+    array_beside,
     astype,
     axis_in,
     dtype_in,
@@ -71,7 +72,8 @@ def _averaging(xp: Any, shape: Sizes, dtype: str, keep_dims: bool, *indices: int
 
     def towards_zero(x: Tensor) -> Tensor:
         total = add_up(x)
-        return astype(xp.sign(total) * (abs(total) // max(count, 1)), dtype)
+        divisor = array_beside(total, max(count, 1), dtypes.dtype_of(total))
+        return astype(xp.sign(total) * (abs(total) // divisor), dtype)
 
     return (lambda x: astype(add_up(x) / count, dtype)) if dtype in INEXACT else towards_zero
 

@@ -14,13 +14,13 @@ from opdock_math._backward import sizes_of, unbroadcast
 from opdock_math._inference import broadcast, described_by, is_known, unchanged
 from opdock_math._kernel import (
     OfT,
+    array_beside,
     as_array,
     axis_in,
     device_of,
     integers,
     namespace,
     pure,
-    vector_beside,
     with_axis,
 )
 
@@ -30,7 +30,7 @@ def shape(
     input: OfT, *, out_type: Literal["int32", "int64"] = "int32"
 ) -> Annotated[Tensor, "out_type"]:
     array = as_array(input)
-    return vector_beside(array, array.shape, out_type)
+    return array_beside(array, array.shape, out_type)
 
 
 def _reshaped(tensor: TensorSpec, sizes: TensorSpec, **types: str) -> Shape:
@@ -108,7 +108,7 @@ def _transpose_gradient(call: Any, dy: Tensor) -> tuple[Tensor, None]:
 def invert_permutation(x: OfT, *, T: DType = "int32") -> OfT:
     if min(integers(x), default=0) < 0:
         raise ValueError("its items cannot be negative")
-    return vector_beside(x, np.argsort(_permutation(x)).tolist(), T)
+    return array_beside(x, np.argsort(_permutation(x)).tolist(), T)
 
 
 def _spread(tensor: Tensor, sizes: Tensor) -> Tensor:
@@ -150,4 +150,4 @@ def broadcast_gradient_args(s0: OfT, s1: OfT, *, T: DType = "int32") -> Broadcas
     rank = len(broadcast(*map(TensorSpec, shapes)) or ())
     padded = [(1,) * (rank - len(sizes)) + sizes for sizes in shapes]
     axes = [[axis for axis in range(rank) if sizes[axis] == 1] for sizes in padded]
-    return BroadcastAxes(*(vector_beside(s0, [] if shapes[0] == shapes[1] else a, T) for a in axes))
+    return BroadcastAxes(*(array_beside(s0, [] if shapes[0] == shapes[1] else a, T) for a in axes))
