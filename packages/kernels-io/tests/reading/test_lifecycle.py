@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+import opdock
 import opdock_io as io
 
 RECORDS = [(b"%d" % i).ljust(4000) for i in range(3000)]
@@ -32,6 +33,29 @@ def test_leaving_a_loop_releases_files_and_threads(faulty, options, is_remote):
         break
     assert set(pool_threads()) <= before
     assert not faulty.open_files
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_closing_stops_a_window_that_is_being_filled(faulty, is_remote):
+    class Slow(opdock.Reader):
+        def read(self, path, position):
+            for number in range(300):
+                if number == 120:
+                    is_filling.set()
+                    is_closed.wait(60)
+                drawn.append(number)
+                yield bytes(1 if number < 100 else 1 << 18), number + 1
+
+    faulty.is_remote, drawn = is_remote, []
+    is_filling, is_closed = threading.Event(), threading.Event()
+    before, path = set(pool_threads()), faulty.put("a", b"x")
+    for _ in io.read_records(path, reader=Slow(), shuffle=True, shuffle_window=100):
+        assert is_filling.wait(60)
+        break
+    is_closed.set()
+    for thread in set(pool_threads()) - before:
+        thread.join(60)
+    assert len(drawn) < 140
 
 
 def test_ctrl_c_does_not_wait_for_a_stuck_read(save, request):

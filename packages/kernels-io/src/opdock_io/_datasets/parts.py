@@ -51,9 +51,20 @@ class Supply:
             self.watch = self.snapshot.watched
         self.skips_damage, self.is_remote = skips_damage, is_remote(paths[0])
         self.threads = threads or default_threads()
-        #: How many files to read at once. Remote ones each wait on a thread, beside the workers'.
         self.files_at_once = max(self.threads, REMOTE_REQUESTS) if self.is_remote else self.threads
-        self.pool = Pool(self.threads + self.files_at_once if self.is_remote else self.threads)
+        #: For the map over what is read. To stop that stops the reads too.
+        self.workers = Pool(self.threads)
+        #: For the reads. Remote ones wait on many threads, which would each fault in a heap of
+        #: their own if they parsed too.
+        self.pool = Pool(self.threads + self.files_at_once) if self.is_remote else self.workers
+
+    def then_close(self, items: Iterable[T]) -> Generator[T, None, None]:
+        """`items`, for the map on `workers`, which ends only its own threads."""
+        try:
+            yield from items
+        finally:
+            if self.is_remote:
+                self.pool.close()
 
     @cached_property
     def sizes(self) -> list[int]:
@@ -108,7 +119,7 @@ class PartReader:
             supply.watch,
             supply.snapshot.statistics,
         )
-        self._pool, self._part = supply.pool, part
+        self._pool, self._workers, self._part = supply.pool, supply.workers, part
         self._loaded: deque[Records] = deque()
         self._loading: Job[None] | None = None
         self._is_wanted = False
@@ -149,7 +160,7 @@ class PartReader:
 
     def _read(self) -> Records | None:
         _, stride, phase = self._part
-        while not self._pool.is_stopped:
+        while not self._workers.is_stopped:
             began = time.perf_counter()
             chunk = read_chunk(self._cursor)
             if not len(chunk):

@@ -9,7 +9,6 @@ from typing import Any
 
 import opdock
 from opdock.errors import FailedPreconditionError
-from opdock.parallel import Pool
 from opdock_io._datasets.catalog import Catalog
 from opdock_io._datasets.fingerprint import fingerprint
 from opdock_io._datasets.in_order import in_order
@@ -85,11 +84,8 @@ class Source(Stream):
 
     def run(self, place: Place, this_pass: Pass) -> Bundles:
         supply = self.supply()
-        tasks = self._tasks(supply, this_pass.number, Position.of(place))
-        pool: Pool | int = supply.pool
-        if supply.is_remote:  # Each of its many threads would fault in memory of its own to parse.
-            pool, tasks = supply.threads, _then_close(tasks, supply.pool)
-        return delivered(this_pass.map(self._parse, tasks, pool, supply.threads + 2))
+        tasks = supply.then_close(self._tasks(supply, this_pass.number, Position.of(place)))
+        return delivered(this_pass.map(self._parse, tasks, supply.workers, supply.threads + 2))
 
     def supply(self) -> Supply:
         how = self.on_error == "skip", self.threads, self.catalog.claimed, self.snapshot
@@ -207,8 +203,3 @@ class Source(Stream):
             raise FailedPreconditionError(
                 f"{pipe} is a pipe, and has no records left for another epoch. Save it to a file."
             )
-
-
-def _then_close(tasks: Generator[Task, None, None], pool: Pool) -> Generator[Task, None, None]:
-    with closing(pool):
-        yield from tasks

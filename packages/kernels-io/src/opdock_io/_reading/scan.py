@@ -48,7 +48,7 @@ def scan_records(
         from opdock_io._examples.parsing.forms import flags_of  # Compiles on import.
 
         runs = _extended(runs, lambda first: int(flags_of(first)[1][0]))
-    with OrderedMap(apply, runs, supply.pool, supply.threads + 2) as results:
+    with OrderedMap(apply, supply.then_close(runs), supply.workers, supply.threads + 2) as results:
         for each in results:
             yield from each
 
