@@ -4,6 +4,7 @@ import pickle
 import random
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from unittest import mock
 
@@ -13,7 +14,7 @@ import pytest
 import opdock
 import opdock_io as io
 from opdock import errors
-from opdock_testing import MemoryFileSystem, isolated_runtime
+from opdock_testing import FaultyFileSystem, MemoryFileSystem, isolated_runtime
 
 
 @pytest.fixture
@@ -118,6 +119,32 @@ def test_what_is_no_example_is_named(write):
     records = io.IndexedRecords(write("a", [b"", b"\xff"]), {"x": io.RaggedFeature("int64")})
     with pytest.raises(errors.InvalidArgumentError, match="a: record 1 is not an Example"):
         records[1]
+
+
+@pytest.mark.parametrize("kind", [bytearray, memoryview])
+def test_an_index_that_gives_no_bytes_is_not_read_as_though_it_did(write, monkeypatch, kind):
+    path = write("a", [io.encode_example({"x": 7})])
+    records = io.IndexedRecords(path, {"x": io.FixedLenFeature([], "int64", 0)})
+    record = records._index.record
+    monkeypatch.setattr(records._index, "record", lambda index: kind(record(index)))
+    monkeypatch.setattr("opdock_io._examples.parsing.lone.contents_address", None)
+    assert records[0] == {"x": 7}
+
+
+def test_a_thread_that_outlasts_ctrl_c_keeps_the_bytes_that_it_fills(write, monkeypatch):
+    def interrupted(fill, *how):
+        left_running.append(fill)
+        raise KeyboardInterrupt
+
+    records, left_running = io.IndexedRecords(write("a", [bytes(1 << 20)])), []
+    monkeypatch.setattr("opdock_io._formats.tfrecord.look_up.map_all", interrupted)
+    tracemalloc.start()
+    with suppress(KeyboardInterrupt):
+        records[[0]]
+    gc.collect()
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held > 1 << 20
 
 
 def test_large_records_are_ordinary_bytes(write):
@@ -249,6 +276,20 @@ def test_remote_files_from_threads_with_few_open(write):
     assert 0 < len(remote.open) <= 3
     del records
     assert not remote.open
+
+
+@pytest.mark.parametrize("feature", [io.RaggedFeature("int64"), io.VarLenFeature("int64")])
+def test_one_example_takes_one_read(write, feature):
+    files = FaultyFileSystem(Remote())
+    with isolated_runtime(file_systems={"far": files}).activate():
+        files.make_dirs("far://b")
+        records = io.IndexedRecords(
+            write("far://b/e", [io.encode_example({"x": 1})]), {"x": feature}
+        )
+    records[0]
+    files.calls.clear()
+    records[0]
+    assert [call.name for call in files.calls] == ["read"]
 
 
 def test_a_low_limit_on_open_files_is_lived_with(write):

@@ -4,18 +4,15 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
-
 from opdock.errors import InvalidArgumentError
 from opdock_io._examples.parsing.decode import Column, Plan
 from opdock_io._examples.parsing.decoder import Decoder, batch_slices
 from opdock_io._examples.parsing.keys import OUTLASTS, KeyTable
 from opdock_io._examples.parsing.locate import VALUE, locate
-from opdock_io._examples.parsing.lone import Parse, lone_parser
+from opdock_io._examples.parsing.lone import Parse, lone_parser, sparse_row
 from opdock_io._examples.parsing.values import STRING
 from opdock_io._native.records import Records
 from opdock_io._rows import Rows, dicts
-from opdock_io.columns import Sparse
 from opdock_io.features import (
     KINDS,
     Feature,
@@ -66,7 +63,7 @@ class ExampleDecoder(Decoder):
         ]
         columns = [_column(name, spec.slots[name], f) for name, f in spec.features.items()]
         self._plan = Plan(columns, VALUE)
-        self._has_sparse = any(isinstance(f, VarLenFeature) for f in spec.features.values())
+        self._sparse = [name for name, f in spec.features.items() if isinstance(f, VarLenFeature)]
         self.most_records = min(self.most_records, MOST_CELLS // max(1, sum(map(_cells, columns))))
         for name, feature in spec.features.items():
             # As in TensorFlow, which joins Examples by protobuf's rules only for the other two.
@@ -93,14 +90,14 @@ class ExampleDecoder(Decoder):
         return dicts(self._spec.features, parts, len(slices))
 
     def singles(self, records: Records) -> Iterable[dict[str, Any]]:
-        if not self._has_sparse:
+        if not self._sparse:
             columns = zip(self._spec.features, self._decode(records), strict=True)
             return Rows(dict(columns), len(records))
         rows = list(map(_rows, self._spec.features.values(), self._decode(records)))
         return dicts(self._spec.features, rows, len(records))
 
     def lone_parser(self) -> Parse:
-        return (lambda _: None) if self._has_sparse else lone_parser(self._spec.table, self._plan)
+        return lone_parser(self._spec.table, self._plan, self._sparse)
 
     def _decode(self, records: Records) -> list[Any]:
         return self._plan.decode(records, locate(records, self._spec.table))
@@ -145,11 +142,5 @@ def split(feature: Feature, column: Any, slices: list[slice]) -> Iterable[Any]:
     return [finish(feature, column[rows]) for rows in slices]
 
 
-def _rows(feature: Feature, column: Any) -> Iterable[Any]:
-    if isinstance(feature, VarLenFeature):
-        return (
-            Sparse(np.arange(len(row), dtype=np.int64)[:, None], row, np.array(row.shape, np.int64))
-            for row in column
-        )
-    rows: Iterable[Any] = column
-    return rows
+def _rows(feature: Feature, column: Iterable[Any]) -> Iterable[Any]:
+    return map(sparse_row, column) if isinstance(feature, VarLenFeature) else column

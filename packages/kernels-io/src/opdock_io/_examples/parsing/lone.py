@@ -3,10 +3,11 @@
 For one small record, making the tables takes several times as long as to parse it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from opdock_io._examples.parsing.decode import STORAGE, SUCCESS, Plan, decode_rows, survey_rows
 from opdock_io._examples.parsing.guesses import room_for_guesses
@@ -16,6 +17,7 @@ from opdock_io._examples.parsing.values import STRING
 from opdock_io._native.jit import undispatched
 from opdock_io._native.objects import contents_address, identity, to_bytes
 from opdock_io._native.records import ADDRESS, LENGTH, Records
+from opdock_io.columns import Sparse
 
 #: None leaves the record to `ExampleDecoder.singles`, which explains what is wrong with it.
 Parse: TypeAlias = Callable[[bytes], dict[str, Any] | None]
@@ -24,7 +26,12 @@ _locate, _survey = undispatched(locate_rows), undispatched(survey_rows)
 _decode = undispatched(decode_rows)
 
 
-def lone_parser(table: KeyTable, plan: Plan) -> Parse:
+def sparse_row(values: NDArray[Any]) -> Sparse:
+    indices = np.arange(len(values), dtype=np.int64)[:, None]
+    return Sparse(indices, values, np.array(values.shape, np.int64))
+
+
+def lone_parser(table: KeyTable, plan: Plan, sparse: Sequence[str]) -> Parse:
     """For one thread at a time, and for as long as the caller keeps `table` and `plan` alive."""
     record, columns, slots = Records.of([b""]), plan.columns, plan.ragged_slots
     guesses, spans = room_for_guesses(record), np.empty((1, table.count), np.int64)
@@ -43,6 +50,8 @@ def lone_parser(table: KeyTable, plan: Plan) -> Parse:
     scalars = [c.name for c in columns if not (c.is_ragged or c.shape)]
 
     def parse(string: bytes) -> dict[str, Any] | None:
+        if not isinstance(string, bytes):  # It may be a plugin's, and is read by its address.
+            return None
         row[ADDRESS], row[LENGTH] = contents_address(string), len(string)
         spans.fill(0)
         if not _locate(*locating)[0]:
@@ -64,6 +73,8 @@ def lone_parser(table: KeyTable, plan: Plan) -> Parse:
             example[name] = example[name].reshape(shape)
         for name in scalars:
             example[name] = example[name][()]
+        for name in sparse:
+            example[name] = sparse_row(example[name])
         return example
 
     return parse

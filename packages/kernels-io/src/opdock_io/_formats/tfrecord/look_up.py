@@ -94,8 +94,11 @@ def read_records(descriptors: Ints, offsets: Ints, sizes: Ints) -> list[bytes | 
     strings, made = np.empty(len(sizes), object), np.empty(len(sizes), np.int64)
     _make_room(descriptors, sizes, made, identity(strings))  # Here, where the heap is warm.
     threads = min(int(sizes.sum()) // _WORTH_A_THREAD, opdock.env().num_schedulable_cpus()) or 1
-    shares = range(threads)
-    map_all(lambda i: _fill_all(descriptors, offsets, sizes, made, i, threads), shares, threads)
+
+    def fill(share: int, owner: object = strings) -> None:  # A thread may outlast Ctrl-C.
+        _fill_all(descriptors, offsets, sizes, made, share, threads)
+
+    map_all(fill, range(threads), threads)
     strings[made == 0] = None
     return strings.tolist()  # type: ignore[no-any-return]
 
