@@ -1,10 +1,12 @@
 import gc
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 import opdock
 import opdock_io as io
 from opdock import errors
+from opdock.local import staging_path
 from opdock_fsspec import s3 as s3_module
 from opdock_io import gfile, read_file, write_file
 
@@ -241,6 +244,17 @@ def test_the_next_write_clears_a_killed_one_away_but_not_a_kept_one():
     assert (done.returncode, len(os.listdir(folder))) == (-signal.SIGKILL, 2)
     write_file("memory://after-a-kill", b"")
     assert [read_file(f"{folder}/{name}") for name in os.listdir(folder)] == [b"kept"]
+
+
+@fails
+def test_the_idle_copy_of_a_process_that_may_be_alive_stays():
+    """It is in another container, or on Windows."""
+    ours = staging_path(os.path.join(tempfile.gettempdir(), "opdock"))
+    theirs = Path(re.sub(r"-\w{8}(-\d+-\w{8}\.tmp)$", r"-00000000\1", ours))
+    theirs.write_bytes(b"a long run's only log")
+    os.utime(theirs, (1e9, 1e9))
+    write_file("memory://beside-an-idle-one", b"")
+    assert theirs.exists()
 
 
 def test_a_set_may_have_more_shards_than_a_process_has_files():
