@@ -77,7 +77,7 @@ def _in_order(path, shape, count, batch_size):
     for name, options in SETTINGS.items():
         peers[f"array_record, {name}, whole"] = ranges(options, count)
         peers[f"array_record, {name}, in ranges"] = ranges(options, 4 * batch_size)
-    rate = {"count": count, "unit": "records", "target": 2}
+    rate = {"count": count, "unit": "records"}
     return compare(f"ArrayRecord in order, {shape}", lambda: deque(ours(), 0), peers, **rate)
 
 
@@ -96,7 +96,7 @@ def _at_random(path, shape, count, look_ups):
         == [ours[i] for i in batches[0]]
         == readers["array_record"].read(batches[0])
     )
-    rate = {"count": look_ups, "unit": "records", "target": 2}
+    rate = {"count": look_ups, "unit": "records"}
     peers = {name: _each(reader.read, batches) for name, reader in readers.items()}
     batched = _each(ours.__getitem__, batches)
     yield compare(f"ArrayRecord at random, {shape}, in batches", batched, peers, **rate)

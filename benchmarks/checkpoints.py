@@ -38,19 +38,19 @@ def run(folder: Path) -> Iterator[Result]:
     model = "load_weights of a 400 MB SavedModel"
     ours, theirs = _saved_model(folder / "saved_model", layers)
     yield _in_children(f"First {model}", ours, theirs)
-    yield _load("400 MB in 1,000 tensors", str(folder / "model"), small, 2.5)
-    yield _load("400 MB in 8 slices, one to a shard", _sliced(folder, values), {"v": values}, 2.5)
-    for label, tensors, load_target in [
-        ("400 MB in 100 tensors", layers, 2.5),
-        (mixed_label, mixed, 2.5),
-        ("one 400 MB tensor", {"embedding": values}, 2.5),
-        ("50,000 tiny tensors", tiny, 2),
-        ("a million strings", {"vocabulary": np.array(words, object)}, 2),
+    yield _load("400 MB in 1,000 tensors", str(folder / "model"), small)
+    yield _load("400 MB in 8 slices, one to a shard", _sliced(folder, values), {"v": values})
+    for label, tensors in [
+        ("400 MB in 100 tensors", layers),
+        (mixed_label, mixed),
+        ("one 400 MB tensor", {"embedding": values}),
+        ("50,000 tiny tensors", tiny),
+        ("a million strings", {"vocabulary": np.array(words, object)}),
     ]:
-        yield _load(label, _saved(folder, tensors), tensors, load_target)
+        yield _load(label, _saved(folder, tensors), tensors)
         yield _save(label, folder, tensors)
     _check(ours(), layers)
-    yield compare(f"Repeated {model}", ours, {_READER: theirs}, target=2.5, min_rounds=15)
+    yield compare(f"Repeated {model}", ours, {_READER: theirs}, min_rounds=15)
     yield _overwrite(folder, layers)
     yield from _lookups(_saved(folder, tiny), tiny)
 
@@ -80,10 +80,10 @@ def _sliced(folder: Path, values: np.ndarray) -> str:
     return merged
 
 
-def _load(label: str, prefix: str, tensors: Tensors, target: float) -> Result:
+def _load(label: str, prefix: str, tensors: Tensors) -> Result:
     _check(dict(io.load_checkpoint(prefix).items()), tensors)
     ours, peers = _loaders(prefix)
-    return compare(f"Load {label}", ours, peers, target=target, min_rounds=15)
+    return compare(f"Load {label}", ours, peers, min_rounds=15)
 
 
 def _loaders(prefix: str) -> tuple[Job, dict[str, Job]]:
@@ -123,16 +123,16 @@ def _first_load(label: str, prefix: str) -> Result:
 def _in_children(workload: str, ours: Job, theirs: Job) -> Result:
     """RestoreV2 cannot be the peer: it needs threads, which a fork does not bring along."""
     time.sleep(3)  # A virtual machine may take back the memory that was just freed.
-    return _in_turns(workload, _seconds_in_a_child, ours, _READER, theirs, 2.5)
+    return _in_turns(workload, _seconds_in_a_child, ours, _READER, theirs)
 
 
 def _in_turns(
-    workload: str, clock: Callable[[Job], float], ours: Job, peer: str, theirs: Job, target: float
+    workload: str, clock: Callable[[Job], float], ours: Job, peer: str, theirs: Job
 ) -> Result:
     rounds = np.array([[clock(ours), clock(theirs)] for _ in range(9)])
     own_rate, peer_rate = (1 / np.median(rounds, axis=0)).tolist()
     ratios = rounds[:, 1] / rounds[:, 0]
-    return Result(workload, "calls", own_rate, peer, peer_rate, target, (min(ratios), max(ratios)))
+    return Result(workload, "calls", own_rate, peer, peer_rate, (min(ratios), max(ratios)))
 
 
 def _saved_model(folder: Path, tensors: Tensors) -> tuple[Job, Job]:
@@ -178,7 +178,7 @@ def _save(label: str, folder: Path, tensors: Tensors) -> Result:
         partial(io.save_checkpoint, prefix, tensors),
         partial(_tf_save, prefix, constants),
     )
-    result = _in_turns(f"Save {label}", afresh, ours, _SAVER, theirs, 1)
+    result = _in_turns(f"Save {label}", afresh, ours, _SAVER, theirs)
     shutil.rmtree(folder / "new")
     return result
 
@@ -190,7 +190,7 @@ def _overwrite(folder: Path, tensors: Tensors) -> Result:
     theirs = partial(_tf_save, _saved(folder, constants), constants)
     ours()
     workload = "Overwrite 400 MB in 100 tensors"
-    return _in_turns(workload, _seconds_on_a_settled_disk, ours, _SAVER, theirs, 1)
+    return _in_turns(workload, _seconds_on_a_settled_disk, ours, _SAVER, theirs)
 
 
 def _seconds_on_a_settled_disk(save: Job) -> float:
@@ -207,7 +207,6 @@ def _lookups(prefix: str, tensors: Tensors) -> Iterator[Result]:
         "List 50,000 tensors",
         lambda: io.list_variables(prefix),
         {"tf.train.list_variables": lambda: tf.train.list_variables(prefix)},
-        target=1,
     )
     names = list(tensors)[::20_000]
     _check({name: io.load_variable(prefix, name) for name in names}, {n: tensors[n] for n in names})
@@ -217,14 +216,12 @@ def _lookups(prefix: str, tensors: Tensors) -> Iterator[Result]:
         lambda: [io.load_variable(prefix, name) for name in names],
         {"get_tensor, on an open reader": lambda: [reader.get_tensor(name) for name in names]},
         count=len(names),
-        target=2,
     )
     yield compare(
         "Open, then get_tensor for each of 50,000 tensors",
         lambda: _get_each(io.load_checkpoint(prefix), tensors),
         {"tf.train.load_checkpoint": lambda: _get_each(tf.train.load_checkpoint(prefix), tensors)},
         count=len(tensors),
-        target=2,
     )
 
 

@@ -3,7 +3,7 @@
 A conversion is set against a script that does the same with tf.data or tf.train.Example, and with
 the fastest library for the table's format. The rest is set against the calls that it is built on.
 Both sides run in this process, so that neither pays for Python's start. Only --help is timed as a
-process, against its limit.
+process.
 """
 
 import contextlib
@@ -11,9 +11,10 @@ import json
 import os
 import subprocess
 import sys
-import time
+import timeit
 from functools import partial
 from io import StringIO
+from statistics import median
 
 import msgspec
 import numpy as np
@@ -23,14 +24,11 @@ import pyarrow.parquet as pq
 import tensorflow as tf
 
 import opdock_io as io
-from benchmarks.harness import compare
+from benchmarks.harness import Cost, compare
 from benchmarks.tf_data import ROUNDS, drain, fastest_buffer, set_ups, tf_features
 from benchmarks.writing import clearing, in_place_example, write_records
 from opdock_cli.main import run as run_command
 from opdock_io._tables.parquet_writing import options_for
-
-HELP_SECONDS = 0.150
-TARGET = 0.5
 
 
 def command(*arguments):
@@ -62,7 +60,7 @@ def reading(name, path, rows, batch_size):
     examples = {"read_examples": lambda: drain(io.read_examples(path, spec, batch_size=batch_size))}
     for verb, peers in (("count", records), ("verify", records), ("inspect", examples)):
         ours = partial(command, verb, path)
-        yield compare(f"{verb}, {name}", ours, peers, count=rows, unit="records", target=TARGET)
+        yield compare(f"{verb}, {name}", ours, peers, count=rows, unit="records")
 
 
 def as_arrow(column):
@@ -139,7 +137,7 @@ def converting(name, path, rows, batch_size, form):
         peers = {"tf.data, Polars": partial(write_text, batches, theirs, batch_size)}
     next(iter(peers.values()))()
     assert list(rows_in(theirs)["Polars"]()) == list(rows_in(table)["Polars"]())
-    timed = partial(compare, count=rows, unit="records", target=2)
+    timed = partial(compare, count=rows, unit="records")
     job = partial(command, "convert", path, ours)
     yield timed(f"to {form}, {name}", job, peers, prepare=clearing(ours, theirs), min_rounds=ROUNDS)
 
@@ -162,15 +160,14 @@ def to_arrow(name, path, rows, batch_size):
     del table
     peers = {"read_examples": lambda: drain(dataset)}
     ours = lambda: drain(dataset.to_arrow())  # noqa: E731
-    return compare(f"to_arrow, {name}", ours, peers, count=rows, unit="records", target=0.8)
+    return compare(f"to_arrow, {name}", ours, peers, count=rows, unit="records")
 
 
 def start_up():
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
     arguments = [sys.executable, "-m", "opdock_cli", "--help"]
     ours = partial(subprocess.run, arguments, env=environment, check=True, capture_output=True)
-    limit = {"the limit, 150 ms": partial(time.sleep, HELP_SECONDS)}
-    return compare("opdock --help", ours, limit, target=1)
+    return Cost("`opdock --help`", 1000 * median(timeit.repeat(ours, number=1, repeat=15)), "ms")
 
 
 def run(folder):

@@ -34,5 +34,4 @@ def run(folder: Path, points: int = 1_000_000) -> Iterator[Result]:
         {"EventAccumulator": accumulate},
         count=points,
         unit="points",
-        target=10,
     )

@@ -47,6 +47,4 @@ def run(folder: Path) -> Iterator[Result]:
         assert batch["label"].tolist() == labels.as_array().ravel().tolist()
         assert batch["blob"][-1] == blobs.at(batch_size - 1).tobytes()
     peers = {peer: partial(drain_epoch, reader) for peer, reader in readers.items()}
-    yield compare(
-        name, lambda: deque(ours(), 0), peers, count=count, unit="records", target=1.3, min_rounds=9
-    )
+    yield compare(name, lambda: deque(ours(), 0), peers, count=count, unit="records", min_rounds=9)

@@ -26,8 +26,7 @@ def run(folder):
     for name, (job, repeats) in _jobs(str(folder)).items():
         assert _plain(job(gfile)) == _plain(job(tf.io.gfile)), name
         ours, theirs = (_repeat(partial(job, api), repeats) for api in (gfile, tf.io.gfile))
-        target = 2 if name.startswith("glob") else 1
-        yield compare(f"gfile: {name}", ours, {"tf.io.gfile": theirs}, count=repeats, target=target)
+        yield compare(f"gfile: {name}", ours, {"tf.io.gfile": theirs}, count=repeats)
     for name, (op, arguments, repeats) in _kernels(str(folder)).items():
         ours = partial(getattr(opdock.raw_ops, op), **arguments)
         theirs = partial(_numpy, partial(getattr(tf.raw_ops, op), **arguments))

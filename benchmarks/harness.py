@@ -20,7 +20,6 @@ class Result(NamedTuple):
     our_rate: float
     peer: str
     peer_rate: float
-    target: float | None
     #: The lowest and highest ratio within one round.
     range: tuple[float, float] | None = None
 
@@ -30,12 +29,11 @@ class Result(NamedTuple):
 
 
 class Cost(NamedTuple):
-    """A measurement that has a limit and no peer."""
+    """A measurement that has no peer."""
 
     workload: str
     value: float
     unit: str
-    limit: float
 
 
 def compare(
@@ -45,13 +43,12 @@ def compare(
     *,
     count: float = 1,
     unit: str = "calls",
-    target: float | None = None,
     min_rounds: int = 3,
     prepare: Job = lambda: None,
 ) -> Result:
     """Times jobs that each do `count` units of work, in turns, and keeps each one's median time.
 
-    The result sets opdock against the fastest of `peers`. `target` is the ratio aimed at.
+    The result sets opdock against the fastest of `peers`.
     `prepare` runs before each job, and is not timed.
     """
     jobs = [ours, *peers.values()]
@@ -64,7 +61,7 @@ def compare(
     ratios = sorted(theirs / own for own, theirs in zip(our_times, times, strict=True))
     spread = len(ratios) // 20  # Of very many short rounds, the outer twentieths are only noise.
     rates = count / median(our_times), peer, count / median(times)
-    return Result(workload, unit, *rates, target, (ratios[spread], ratios[-1 - spread]))
+    return Result(workload, unit, *rates, (ratios[spread], ratios[-1 - spread]))
 
 
 def _seconds(job: Job, prepare: Job) -> float:

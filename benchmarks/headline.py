@@ -9,7 +9,7 @@ from benchmarks.tf_data import compare_examples
 
 
 def run(folder: Path) -> Iterator[Result]:
-    yield compare_examples(workloads.scalars(folder), target=10)
-    yield compare_examples(workloads.scalars(folder, compression="gzip"), target=5)
-    yield compare_examples(workloads.tokens(folder), target=6)
-    yield compare_examples(workloads.blobs(folder), target=3)
+    yield compare_examples(workloads.scalars(folder))
+    yield compare_examples(workloads.scalars(folder, compression="gzip"))
+    yield compare_examples(workloads.tokens(folder))
+    yield compare_examples(workloads.blobs(folder))

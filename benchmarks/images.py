@@ -86,7 +86,7 @@ def _training_crops(files, count, batch_size) -> Result:
         "Pillow in map": lambda: deque(pillow, 0),
     }
     name = "Photos: random crop, antialiased resize to 224, flip"
-    how = {"count": count, "unit": "images", "target": 1.25, "min_rounds": ROUNDS}
+    how = {"count": count, "unit": "images", "min_rounds": ROUNDS}
     return compare(name, lambda: deque(ours, 0), peers, **how)
 
 

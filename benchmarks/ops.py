@@ -41,13 +41,11 @@ def _repeated(job: Job, count: int) -> Job:
     return repeat
 
 
-def _calls(
-    workload: str, ours: Job, peers: dict[str, Job], target: float, count: int = CALLS
-) -> Result:
+def _calls(workload: str, ours: Job, peers: dict[str, Job], count: int = CALLS) -> Result:
     for theirs in peers.values():
         np.testing.assert_allclose(np.asarray(ours()), np.asarray(theirs()), rtol=1e-4, atol=1e-5)
     repeated = {name: _repeated(theirs, count) for name, theirs in peers.items()}
-    return compare(workload, _repeated(ours, count), repeated, count=count, target=target)
+    return compare(workload, _repeated(ours, count), repeated, count=count)
 
 
 def _eager() -> Iterator[Result]:
@@ -62,7 +60,7 @@ def _eager() -> Iterator[Result]:
     for name, call in calls.items():
         ours, workload = call(opdock.raw_ops, x, y, axis), f"eager {name}, 4x4"
         on_tensors = call(tf.raw_ops, *map(tf.constant, (x, y, axis)))
-        yield _calls(workload, ours, {"tf.raw_ops on tensors": on_tensors}, 5)
+        yield _calls(workload, ours, {"tf.raw_ops on tensors": on_tensors})
 
 
 def _function() -> Result:
@@ -71,7 +69,7 @@ def _function() -> Result:
     ours, theirs = (wrap(lambda x, w, b: (x @ w + b) * x) for wrap in (ex.function, tf.function))
     workload = "call of a traced function of 3 ops"
     peers: dict[str, Job] = {"tf.function": lambda: theirs(*tensors)}
-    return _calls(workload, lambda: ours(*arrays), peers, 10, 200)
+    return _calls(workload, lambda: ours(*arrays), peers, 200)
 
 
 def _gradient() -> Result:
@@ -92,7 +90,7 @@ def _gradient() -> Result:
             loss = tf.reduce_mean(y * y)
         return tape.gradient(loss, tf_w)
 
-    return _calls("eager gradient of 5 ops", ours, {"tf.GradientTape": theirs}, 2, 50)
+    return _calls("eager gradient of 5 ops", ours, {"tf.GradientTape": theirs}, 50)
 
 
 def _lstm(data: bytes) -> Result:
@@ -107,7 +105,7 @@ def _lstm(data: bytes) -> Result:
             call = tf.compat.v1.Session(config=config).make_callable("output:0", list(feeds))
         peers[name] = partial(call, *feeds.values())
     ours = partial(graph.run, feeds, "output:0")
-    return _calls("imported LSTM of 529 nodes, one image", ours, peers, 2, 10)
+    return _calls("imported LSTM of 529 nodes, one image", ours, peers, 10)
 
 
 def _loop() -> Result:
@@ -121,7 +119,7 @@ def _loop() -> Result:
     arrays = _matrix(0), np.array(1_000, np.int32)
     traced = partial(tf.function(theirs), *map(tf.constant, arrays))
     peers: dict[str, Job] = {"tf.function": traced}
-    return _calls("traced While of 1,000 turns", partial(ex.function(ours), *arrays), peers, 2, 1)
+    return _calls("traced While of 1,000 turns", partial(ex.function(ours), *arrays), peers, 1)
 
 
 def _slow_reads() -> Result:
@@ -142,7 +140,7 @@ def _slow_reads() -> Result:
         assert asynchronously() == [path.encode() for path in paths]
         files.latency = 0.030 * len(paths) / len(files.calls)
         workload, peers = "32 async ReadFile, 30 ms each", {"opdock, eager": eagerly}
-        return compare(workload, asynchronously, peers, count=32, unit="files", target=8)
+        return compare(workload, asynchronously, peers, count=32, unit="files")
 
 
 def _long_chain() -> Result:
@@ -164,4 +162,4 @@ def _long_chain() -> Result:
 
     short, long = nodes_per_second(10_000), nodes_per_second(100_000)
     workload = "trace, run and differentiate a chain of 100,000"
-    return Result(workload, "nodes", long, "opdock, a chain of 10,000", short, None)
+    return Result(workload, "nodes", long, "opdock, a chain of 10,000", short)

@@ -51,9 +51,9 @@ def _streaming(workload: Workload) -> Iterator[Result]:
         "tf.data, the same buffer, files in turn": parsed(records(names)),
     }
     how = {"count": count, "unit": "records", "min_rounds": ROUNDS}
-    for peers, target in [({"opdock, in order": in_order}, 0.7), (theirs, 4)]:
+    for peers in ({"opdock, in order": in_order}, theirs):
         jobs = {peer: lambda dataset=dataset: drain(dataset) for peer, dataset in peers.items()}
-        yield compare(f"{name}, shuffle=True", lambda: drain(shuffled), jobs, target=target, **how)
+        yield compare(f"{name}, shuffle=True", lambda: drain(shuffled), jobs, **how)
 
 
 def _global(workload: Workload) -> Result:
@@ -76,7 +76,7 @@ def _global(workload: Workload) -> Result:
     }
     ours = io.read_examples(files, features, batch_size=batch_size, shuffle="global")
     name = f'{workload.name}, shuffle="global"'
-    return compare(name, lambda: drain(ours), peers, count=count, unit="records", target=6)
+    return compare(name, lambda: drain(ours), peers, count=count, unit="records")
 
 
 def _first_batch(folder: Path, workload: Workload, size: int = 10 * 10**9) -> Iterator[Result]:
@@ -100,7 +100,6 @@ def _first_batch(folder: Path, workload: Workload, size: int = 10 * 10**9) -> It
             ),
             {"Reading the file through": read_through},
             unit="runs",
-            target=1,
         )
     path.unlink()
 

@@ -56,10 +56,10 @@ def _raw(path, name, size, count):
     rate = {"count": count, "unit": "records"}
     singly = _each(ours.__getitem__, order)
     peers = {"tfr-reader": _each(peer.get_example, order)}
-    yield compare(f"Random look-ups, {name}, one at a time", singly, peers, target=2, **rate)
+    yield compare(f"Random look-ups, {name}, one at a time", singly, peers, **rate)
     peers = {"tfr-reader": _each(peer_batch, batches)}
     batched = _each(ours.__getitem__, batches)
-    yield compare(f"Random look-ups, {name}, in batches", batched, peers, target=2, **rate)
+    yield compare(f"Random look-ups, {name}, in batches", batched, peers, **rate)
     with open(path, "rb") as file:
         descriptor, framed = file.fileno(), size + 16
 
@@ -102,7 +102,7 @@ def _parsed(path, count):
     peers = {"tfd-utils": tfd_utils, "tfr-reader": tfr_reader}
     for look_up in (ours.__getitem__, *peers.values()):
         np.testing.assert_equal(ours[batches[0]], stacked(look_up)(batches[0]))
-    rate = {"count": count, "unit": "records", "target": 2}
+    rate = {"count": count, "unit": "records"}
     jobs = {name: _each(peer, order) for name, peer in peers.items()}
     singly, batched = _each(ours.__getitem__, order), _each(ours.__getitem__, batches)
     yield compare("Random Examples, parsed, one at a time", singly, jobs, **rate)

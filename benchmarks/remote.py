@@ -90,7 +90,7 @@ def _compare(workload, urls, records):
         peers["tf.data, interleave"] = interleaved
     expected = sorted(ours())
     assert all(sorted(peer()) == expected for peer in peers.values())
-    return compare(workload, ours, peers, count=records * RECORD_BYTES / 1e6, unit="MB", target=2)
+    return compare(workload, ours, peers, count=records * RECORD_BYTES / 1e6, unit="MB")
 
 
 def _split(data):

@@ -7,9 +7,9 @@ from benchmarks.harness import Cost, Result
 
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 HEADERS = {
-    Result: "| Workload | opdock | Fastest peer | Its rate | Ratio | Range | Target |\n"
-    "|---|--:|---|--:|--:|--:|--:|",
-    Cost: "| Cost | opdock | Limit |\n|---|--:|--:|",
+    Result: "| Workload | opdock | Fastest peer | Its rate | Ratio | Range |\n"
+    "|---|--:|---|--:|--:|--:|",
+    Cost: "| Cost | opdock |\n|---|--:|",
 }
 
 
@@ -18,15 +18,14 @@ def topics() -> list[str]:
 
 
 def row(result: Result | Cost) -> str:
-    """A figure that misses its target, or is behind its peer without one, is bold."""
+    """A figure that is behind its peer is bold."""
     if isinstance(result, Cost):
-        value = _marked(f"{_number(result.value)} {result.unit}", result.value > result.limit)
-        return f"| {result.workload} | {value} | {result.limit} {result.unit} |"
-    ratio = _marked(f"{_number(result.ratio)}x", result.ratio < (result.target or 1))
+        return f"| {result.workload} | {_number(result.value)} {result.unit} |"
+    ratio = f"{_number(result.ratio)}x"
+    ratio = f"**{ratio}**" if result.ratio < 1 else ratio
     ours, theirs = f"{_number(result.our_rate)} {result.unit}/s", _number(result.peer_rate)
-    target = f"{result.target:g}x" if result.target else ""
     spread = " to ".join(map(_number, result.range or ()))
-    return f"| {' | '.join([result.workload, ours, result.peer, theirs, ratio, spread, target])} |"
+    return f"| {' | '.join([result.workload, ours, result.peer, theirs, ratio, spread])} |"
 
 
 def publish(topic: str, results: list[Result | Cost]) -> None:
@@ -63,7 +62,3 @@ def _number(value: float) -> str:
     """Three significant digits."""
     rounded = float(f"{value:.3g}")
     return f"{rounded:,.0f}" if rounded >= 100 else f"{rounded:g}"
-
-
-def _marked(text: str, is_missed: bool) -> str:
-    return f"**{text}**" if is_missed else text

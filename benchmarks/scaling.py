@@ -28,7 +28,7 @@ def run(folder: Path) -> Iterator[Result | Cost]:
         many = workload._replace(files=workload.files * 8)
         for shuffle in (False, True):
             name = f"CPU time that takes turns: {workload.name}{', shuffled' * shuffle}"
-            yield Cost(name, median(_serial_share(many, shuffle) for _ in range(3)), "%", 10)
+            yield Cost(name, median(_serial_share(many, shuffle) for _ in range(3)), "%")
 
 
 def _slow_disk(workload: Workload, folder: Path) -> Result:
@@ -48,7 +48,7 @@ def _slow_disk(workload: Workload, folder: Path) -> Result:
     with mock.patch.object(kind, "read_into", slow_read):
         name = f"One file, {LATENCY * 1000:.0f} ms a read, {THREADS} threads"
         size = path.stat().st_size / 1e6
-        return compare(name, job(THREADS), {"1 thread": job(1)}, count=size, unit="MB", target=6)
+        return compare(name, job(THREADS), {"1 thread": job(1)}, count=size, unit="MB")
 
 
 def _serial_share(workload: Workload, shuffle: bool) -> float:

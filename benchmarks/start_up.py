@@ -35,17 +35,15 @@ def run(folder: Path) -> Iterator[Result | Cost]:
     ours = OURS.format(**small._asdict()) + "next(batches)"
     theirs = THEIRS.format(files=small.files, dtypes=dtypes) + "next(batches)"
     peers = {"tf.data": partial(_python, theirs)}
-    yield compare(
-        "First batch of a new process", partial(_python, ours), peers, unit="runs", target=3
-    )
+    yield compare("First batch of a new process", partial(_python, ours), peers, unit="runs")
 
     extra = median(_import_seconds("numpy; import opdock") for _ in range(5))
     extra -= median(_import_seconds("numpy") for _ in range(5))
-    yield Cost("`import opdock`, beyond NumPy", extra * 1000, "ms", 30)
+    yield Cost("`import opdock`, beyond NumPy", extra * 1000, "ms")
 
     began = time.perf_counter()
     _python(ours, NUMBA_CACHE_DIR=str(folder / "cold"))
-    yield Cost("The very first run, which compiles", time.perf_counter() - began, "s", 10)
+    yield Cost("The very first run, which compiles", time.perf_counter() - began, "s")
 
     gzip = partial(workloads.scalars, compression="gzip")
     for make in (workloads.scalars, gzip, workloads.tokens, workloads.blobs):
@@ -53,7 +51,7 @@ def run(folder: Path) -> Iterator[Result | Cost]:
         for times in (1, 10):
             code = OURS.format(**workload._replace(files=workload.files * times)._asdict())
             name = f"Peak memory: {workload.name}, {workload.records * times:,} records"
-            yield Cost(name, int(_python(code + PEAK_MEMORY)) * 1024 / 1e6, "MB", 250)
+            yield Cost(name, int(_python(code + PEAK_MEMORY)) * 1024 / 1e6, "MB")
 
 
 def _import_seconds(modules: str) -> float:

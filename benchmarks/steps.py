@@ -54,9 +54,9 @@ def _packing(folder: Path, count: int = 20_000) -> Iterator[Result | Cost]:
     filled = np.concatenate([batch["tokens_segment_ids"] > 0 for batch in ours()])
     assert filled.sum() == lengths.sum()
     yield _compare(
-        "pack: 10 to 700 tokens into rows of 1,024", ours, theirs, filled.sum(), 8, "tokens"
+        "pack: 10 to 700 tokens into rows of 1,024", ours, theirs, filled.sum(), "tokens"
     )
-    yield Cost("Padding in those rows", 100 * (1 - filled.mean()), "%", 7)
+    yield Cost("Padding in those rows", 100 * (1 - filled.mean()), "%")
 
 
 def _rows(workload: workloads.Workload) -> Iterator[Result]:
@@ -75,7 +75,6 @@ def _rows(workload: workloads.Workload) -> Iterator[Result]:
         lambda: read(batch_size=batch_size).unbatch().shuffle(10_000).batch(256),
         {"tf.data": parsed(records).unbatch().shuffle(10_000).batch(256).prefetch(AUTOTUNE)},
         count,
-        4,
     )
 
     def masked(batch):
@@ -89,7 +88,7 @@ def _rows(workload: workloads.Workload) -> Iterator[Result]:
     theirs = parsed(records).map(masked, AUTOTUNE).prefetch(AUTOTUNE)
     for pair in zip(filtered(), theirs, strict=True):
         assert_same(*pair)
-    yield _compare("filter by a row mask", filtered, {"tf.data, boolean_mask": theirs}, count, 3)
+    yield _compare("filter by a row mask", filtered, {"tf.data, boolean_mask": theirs}, count)
 
     halves = [
         [shutil.copy(path, f"{path}.copy{i}") for i, path in enumerate(half)]
@@ -109,7 +108,6 @@ def _rows(workload: workloads.Workload) -> Iterator[Result]:
             "tf.data, choices drawn beforehand": parsed(chosen, 256).prefetch(AUTOTUNE),
         },
         count,
-        3,
     )
 
 
@@ -134,10 +132,10 @@ def _trivial_steps(folder: Path, count: int = 40_000) -> Result:
         "Grain, from memory": chain(in_memory).to_iter_dataset(NO_THREADS),
     }
     name = "map, filter and map, one element at a time"
-    return _compare(name, lambda: chain(io.read_examples(files, features)), theirs, count, 2)
+    return _compare(name, lambda: chain(io.read_examples(files, features)), theirs, count)
 
 
-def _compare(name, ours, theirs, count, target, unit="elements") -> Result:
+def _compare(name, ours, theirs, count, unit="elements") -> Result:
     peers = {peer: lambda dataset=dataset: drain(dataset) for peer, dataset in theirs.items()}
-    how = {"count": count, "unit": unit, "target": target, "min_rounds": ROUNDS}
+    how = {"count": count, "unit": unit, "min_rounds": ROUNDS}
     return compare(name, lambda: drain(ours()), peers, **how)

@@ -120,7 +120,7 @@ def assert_same(ours: Any, theirs: Any) -> None:
 
 
 def compare_datasets(
-    name: str, ours: Callable[[], Any], theirs: dict[str, Any], count: int, target: float | None
+    name: str, ours: Callable[[], Any], theirs: dict[str, Any], count: int
 ) -> Result:
     """`ours` makes the dataset anew each time, while the `tf.data` ones are built in advance."""
     for pair in zip(ours(), theirs[_PLAIN], strict=True):
@@ -132,12 +132,11 @@ def compare_datasets(
         peers,
         count=count,
         unit="records",
-        target=target,
         min_rounds=ROUNDS,
     )
 
 
-def compare_examples(workload: Workload, target: float | None = None) -> Result:
+def compare_examples(workload: Workload) -> Result:
     name, files, features, count, batch_size, compression = workload
     spec = tf_features(features)
     theirs = set_ups(
@@ -154,5 +153,4 @@ def compare_examples(workload: Workload, target: float | None = None) -> Result:
         lambda: io.read_examples(files, features, batch_size=batch_size),
         theirs,
         count,
-        target,
     )

@@ -52,11 +52,9 @@ def small_pngs(folder: Path) -> Iterator[Result]:
         return batch | {"image": tf.map_fn(tf.io.decode_png, batch["image"], tf.uint8)}
 
     name, theirs = "32x32 PNGs from a TFDS folder, in batches", _read(builder).batch(BATCH)
-    yield _compare(name, ours, {"TFDS": theirs}, count, "images", 4)
+    yield _compare(name, ours, {"TFDS": theirs}, count, "images")
     by_hand = {"tf.data, parsing batches": _records(builder).batch(BATCH).map(parsed, AUTOTUNE)}
-    yield _compare(
-        "The same, against a pipeline written for them", ours, by_hand, count, "images", 2
-    )
+    yield _compare("The same, against a pipeline written for them", ours, by_hand, count, "images")
 
 
 def steps(folder: Path, window: int = 10_000) -> Result:
@@ -71,7 +69,7 @@ def steps(folder: Path, window: int = 10_000) -> Result:
         return _frames(folder, shuffle=True).shuffle(window).batch(BATCH)
 
     name = "RLDS steps without images: flatten, shuffle, batch"
-    return _compare(name, ours, theirs, _count_steps(folder), "steps", 4)
+    return _compare(name, ours, theirs, _count_steps(folder), "steps")
 
 
 def steps_with_images(folder: Path, window: int = 1000) -> Result:
@@ -96,7 +94,7 @@ def steps_with_images(folder: Path, window: int = 1000) -> Result:
         for name, dataset in _flattened(builder).items()
     }
     name = "RLDS steps with a 256x256 JPEG, decoded last"
-    return _compare(name, ours, theirs, _count_steps(folder), "steps", 1.25)
+    return _compare(name, ours, theirs, _count_steps(folder), "steps")
 
 
 def first_batch(folder: Path) -> Result:
@@ -105,7 +103,7 @@ def first_batch(folder: Path) -> Result:
         return partial(subprocess.run, command, check=True, capture_output=True)
 
     name = "Start to first batch of a TFDS folder"
-    return compare(name, job(OURS), {"TFDS": job(THEIRS)}, unit="runs", target=4)
+    return compare(name, job(OURS), {"TFDS": job(THEIRS)}, unit="runs")
 
 
 def _frames(folder: Path, **options):
@@ -144,9 +142,9 @@ def _flattened(builder):
     }
 
 
-def _compare(name, ours, theirs, count, unit, target) -> Result:
+def _compare(name, ours, theirs, count, unit) -> Result:
     peers = {peer: partial(drain, dataset.prefetch(AUTOTUNE)) for peer, dataset in theirs.items()}
-    how = {"count": count, "unit": unit, "target": target, "min_rounds": ROUNDS}
+    how = {"count": count, "unit": unit, "min_rounds": ROUNDS}
     return compare(name, lambda: drain(ours()), peers, **how)
 
 

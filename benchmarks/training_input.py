@@ -19,8 +19,8 @@ from benchmarks.tf_data import (
 
 
 def run(folder: Path) -> Iterator[Result]:
-    yield compare_examples(workloads.scalars(folder, 0.02)._replace(batch_size=None), target=2)
-    yield compare_examples(workloads.tokens(folder, 0.1)._replace(batch_size=None), target=2)
+    yield compare_examples(workloads.scalars(folder, 0.02)._replace(batch_size=None))
+    yield compare_examples(workloads.tokens(folder, 0.1)._replace(batch_size=None))
     yield _small_files(folder)
     yield _lines(folder)
     yield _fixed_records(folder)
@@ -38,7 +38,7 @@ def _small_files(folder: Path, count: int = 20_000) -> Result:
     parallel = names.map(tf.io.read_file, num_parallel_calls=tf.data.AUTOTUNE)
     theirs["tf.data, parallel map"] = parallel.batch(256).prefetch(tf.data.AUTOTUNE)
     return compare_datasets(
-        "20,000 files of 4 KB", lambda: io.read_files(files, batch_size=256), theirs, count, 3
+        "20,000 files of 4 KB", lambda: io.read_files(files, batch_size=256), theirs, count
     )
 
 
@@ -49,7 +49,7 @@ def _lines(folder: Path, count: int = 1_000_000) -> Result:
         Path(path).write_bytes(b"".join(b"w" * length + b"\n" for length in lengths))
     theirs = set_ups(files, tf.data.TextLineDataset, 1000)
     return compare_datasets(
-        "Text lines", lambda: io.read_lines(files, batch_size=1000), theirs, count, 3
+        "Text lines", lambda: io.read_lines(files, batch_size=1000), theirs, count
     )
 
 
@@ -61,7 +61,7 @@ def _fixed_records(folder: Path, count: int = 60_000) -> Result:
     def ours() -> io.Dataset:
         return io.read_fixed_records(files, 3073, batch_size=256)
 
-    return compare_datasets("Fixed records of 3 KB", ours, theirs, count, None)
+    return compare_datasets("Fixed records of 3 KB", ours, theirs, count)
 
 
 def _sequence_examples(folder: Path, count: int = 40_000) -> Result:
@@ -90,4 +90,4 @@ def _sequence_examples(folder: Path, count: int = 40_000) -> Result:
     def ours() -> io.Dataset:
         return io.read_sequence_examples(files, context, lists, batch_size=256)
 
-    return compare_datasets("SequenceExamples of 5 to 60 steps", ours, theirs, count, 3)
+    return compare_datasets("SequenceExamples of 5 to 60 steps", ours, theirs, count)

@@ -65,16 +65,16 @@ class Side:
 def run(folder: Path) -> Iterator[Result]:
     sides = Side(opdock.raw_ops, np.asarray), Side(tf.raw_ops, tf.constant)
 
-    def race(workload: str, jobs: list[Any], count: int, unit: str, target: float = 2) -> Result:
+    def race(workload: str, jobs: list[Any], count: int, unit: str) -> Result:
         results = [(side, job()) for side, job in zip(sides, jobs, strict=True)]
         is_list = isinstance(results[0][1], opdock.Variant)
         np.testing.assert_array_equal(*(s.stack(r) if is_list else r for s, r in results))
         peers = {"tf.raw_ops": jobs[1]}
-        return compare(workload, jobs[0], peers, count=count, unit=unit, target=target)
+        return compare(workload, jobs[0], peers, count=count, unit=unit)
 
     for count in (1_000, 10_000):
         jobs = [partial(side.push, count) for side in sides]
-        yield race(f"TensorListPushBack, {count:,} elements", jobs, count, "ops", target=5)
+        yield race(f"TensorListPushBack, {count:,} elements", jobs, count, "ops")
     yield race("TensorListSetItem, 1,000 elements", [side.fill for side in sides], 1_000, "ops")
     jobs = [partial(side.read, side.fill()) for side in sides]
     yield race("TensorListGetItem, 1,000 elements", jobs, 1_000, "ops")

@@ -77,14 +77,12 @@ def as_small(folder, data, compression):
     return compression
 
 
-def against(folder, workload, ours, peers, count, target=2):
+def against(folder, workload, ours, peers, count):
     prepare = clearing(folder / "ours", folder / "theirs")
-    return compare(
-        workload, ours, peers, count=count, unit="records", target=target, prepare=prepare
-    )
+    return compare(workload, ours, peers, count=count, unit="records", prepare=prepare)
 
 
-def examples(folder, name, columns, targets=(2, 2), compression=""):
+def examples(folder, name, columns, compression=""):
     rows = rows_of(columns)
 
     def ours(data):
@@ -101,10 +99,10 @@ def examples(folder, name, columns, targets=(2, 2), compression=""):
     options = as_small(folder, written, compression)
     ours(rows)
     assert read_back(folder / "ours", compression) == written
-    for form, data, target in zip(("columns", "dicts"), (columns, rows), targets, strict=True):
+    for form, data in (("columns", columns), ("dicts", rows)):
         workload = f"write_examples from {form}: {name}"
         job, peers = partial(ours, data), {PEER: partial(theirs, data)}
-        yield against(folder, workload, job, peers, len(rows), target)
+        yield against(folder, workload, job, peers, len(rows))
 
 
 def encoding(name, rows):
@@ -117,7 +115,7 @@ def encoding(name, rows):
     parse = tf.train.Example.FromString
     assert list(map(parse, ours())) == list(map(parse, theirs()))
     peers = {PEER: theirs}
-    return compare(f"encode_example: {name}", ours, peers, count=len(rows), target=2)
+    return compare(f"encode_example: {name}", ours, peers, count=len(rows))
 
 
 def records(folder, name, data, compression=""):
@@ -134,7 +132,7 @@ def run(folder):
     rng = np.random.default_rng(0)
     table, ids = scalars(rng, 10_000), tokens(rng, 4000)
     integers = {f"int_{i}": rng.integers(0, 10**6, 10_000) for i in range(30)}
-    yield from examples(folder, "30 integer features", integers, (50, 2))
+    yield from examples(folder, "30 integer features", integers)
     yield from examples(folder, "40 scalar features", table)
     yield from examples(folder, "40 scalar features, gzip", table, compression="GZIP")
     yield from examples(folder, "64 to 1,024 token ids", ids)
