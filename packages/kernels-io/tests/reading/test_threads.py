@@ -7,6 +7,7 @@ import threading
 import warnings
 from contextlib import closing
 from dataclasses import replace
+from itertools import accumulate
 
 import pytest
 
@@ -15,6 +16,7 @@ import opdock_io as io
 from opdock import raw_ops
 from opdock.parallel import Pool
 from opdock_io._files.inflated import InflatedFile
+from opdock_io._formats.tfrecord.scan import scan
 from opdock_testing import MemoryFileSystem, isolated_runtime
 
 THREADS = 1, 2, 5, 16
@@ -165,3 +167,10 @@ def test_several_gzip_files_inflate_at_once(save, tfrecord, monkeypatch, rng, sh
     )
     assert meeting.has_met.is_set()
     assert not meeting.was_missed
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_an_index_takes_no_framed_payload_for_records(save, tfrecord, threads):
+    records = [tfrecord.frame([b"inner"] * 333)] * 500  # The scan's blocks begin within them.
+    path = save(records)
+    assert scan(path, threads).tolist() == [0, *accumulate(len(each) + 16 for each in records)]

@@ -56,6 +56,10 @@ class _Block(NamedTuple):
     start: int
     stop: int
     data: Bytes
+    #: The first likely header, and the ends of the records from there. A payload may hold framed
+    #: records, so they count only if the hop arrives at that header.
+    guess: int
+    ends: Ints
 
 
 class _Hopper:
@@ -67,24 +71,26 @@ class _Hopper:
         self._file, self._path, self._advance = file, path, advance
         self.size, self.offset = size_if_plain(file, path), 0
         self.found = array("q", [0])  # It grows in place, where to join pieces would double it.
-        self._ends = np.empty(min(self.size, _BLOCK_SIZE) // OVERHEAD + 2, np.int64)
 
     def read(self, start: int, length: int = _BLOCK_SIZE) -> _Block:
         reserve(self.size > 16 * _BLOCK_SIZE)
         data = np.empty(min(length + HEADER_SIZE - 1, self.size - start), np.uint8)
-        filled = self._file.fill(start, data.data)
-        return _Block(start, min(start + length, self.size), data[:filled])
+        data = data[: self._file.fill(start, data.data)]
+        at = max(0, find_header(data, 0, len(data))) if length > 1 else 0
+        ends = _ends_in(data[at:], start + at)  # Here, while the block is in this core's cache.
+        return _Block(start, min(start + length, self.size), data, start + at, ends)
 
     def hop(self, block: _Block) -> int:
         """Passes the records that begin in `block`, and returns their mean size, or 0."""
         first, count = self.offset, 0
         while self.offset < block.stop:
-            count += self._pass_sound_headers(block.data[self.offset - block.start :])
+            count += self._pass_sound_headers(block)
         self._advance(self.offset - first)
         return (self.offset - first) // max(1, count)
 
-    def _pass_sound_headers(self, data: Bytes) -> int:
-        ends = self._ends[: _find_ends(data, self.offset, self._ends)]
+    def _pass_sound_headers(self, block: _Block) -> int:
+        data = block.data[self.offset - block.start :]
+        ends = block.ends if self.offset == block.guess else _ends_in(data, self.offset)
         if not len(ends):
             raise self._damage(
                 "is cut short" if len(data) < HEADER_SIZE else "has a corrupt length"
@@ -121,6 +127,11 @@ def size_if_plain(file: opdock.RandomAccessFile, path: str) -> int:
             f"{path} is a stream, which cannot be indexed. Save it first."
         )
     return size
+
+
+def _ends_in(data: Bytes, offset: int) -> Ints:
+    ends = np.empty(len(data) // OVERHEAD + 2, np.int64)
+    return ends[: _find_ends(data, offset, ends)]
 
 
 @compiled(BYTES, INT, INTS)
