@@ -51,6 +51,33 @@ def test_records_by_number_and_resuming(folders):
     assert list(next(second)) == COLUMNS["blob"][1000:2000]
 
 
+@pytest.mark.parametrize("count", [3000, 2000], ids=["same size", "shorter"])
+def test_a_shard_that_is_replaced_after_the_listing_is_not_mixed_in(bucket, tmp_path, count):
+    def shard(byte, count):
+        with io.RecordWriter(tmp_path / "shard") as writer:
+            for _ in range(count):
+                writer.write(byte * 1000)
+        return (tmp_path / "shard").read_bytes()
+
+    bucket.keeps_versions = True
+    bucket.put("d-00000-of-00001", shard(b"o", 3000))
+    iterator = iter(io.read_records(f"{bucket.url}/d@1"))
+    iterator.state_dict()  # It fixes what the files are.
+    bucket.put("d-00000-of-00001", shard(b"n", count))
+    with pytest.raises(errors.FailedPreconditionError, match="rewritten"):
+        next(iterator)
+
+
+def test_a_list_that_lacks_a_file_leaves_no_thread(http):
+    before = set(threading.enumerate())
+    with pytest.raises(errors.NotFoundError):
+        io.read_records([http.put("first", b"x" * 100), f"{http.url}/second"])
+    for thread in set(threading.enumerate()) - before:
+        if thread.name == "opdock-io":
+            thread.join(30)
+            assert not thread.is_alive()
+
+
 def test_checkpoints(folders):
     target, url = folders
     for _ in range(2):

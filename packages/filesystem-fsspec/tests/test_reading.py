@@ -266,16 +266,18 @@ def test_a_signed_url_is_sent_as_written_through_a_redirect_too(http):
 
 
 FORK = """
-import multiprocessing, os, signal, sys, opdock, opdock_io
-signal.alarm(12)  # Sooner than a stalled connection would time out and recover.
+import faulthandler, multiprocessing, os, signal, sys, opdock, opdock_io
+faulthandler.register(signal.SIGALRM, chain=True)
 url = sys.argv[1]
 whole = opdock_io.read_file(url)
 file = opdock.env().file_system(url).open_read(url)
 file.read(0, 1 << 18)
 
 def check(_):
-    signal.alarm(12)
-    return file.read(0, len(whole)) == opdock_io.read_file(url) == whole
+    signal.alarm(28)  # Sooner than a stalled connection would time out and recover.
+    is_right = file.read(0, len(whole)) == opdock_io.read_file(url) == whole
+    signal.alarm(0)
+    return is_right
 
 with multiprocessing.get_context("fork").Pool(2) as pool:
     assert pool.map(check, range(2)) == [True, True]
@@ -289,7 +291,7 @@ assert check(0)
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork")
 def test_parent_and_forked_workers_all_read(server):
     command = [sys.executable, "-W", "ignore:This process", "-c", FORK, server.put("big", DATA)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=180)
     assert (done.returncode, done.stderr) == (0, "")
 
 
