@@ -22,13 +22,10 @@ def paths_and_reader(files: Files, given: Choice) -> tuple[Expansion, opdock.Rea
     """The reader is `given`, or else the format that claims the first bytes, or else TFRecord."""
     if not isinstance(given, opdock.Reader | str | None):
         raise InvalidArgumentError(f"{given!r:.80} is neither a Reader nor an op that makes one.")
-    is_open = given is None and opdock.current_runtime().registry(opdock.FormatSpec).candidates
-    first, early = _first_if_remote(files) if is_open else None, None
-    if first:  # To fetch it during the search saves a round trip.
-        early = OrderedMap(_head, [first], 1, 2)
-    paths = expand(files, as_records=given != "WholeFileReader")
-    if is_open and (path := _first_with_size(paths)):
-        given = claimant_of(path, next(iter(early)) if early and path == first else _head(path))
+    if given is None and opdock.current_runtime().registry(opdock.FormatSpec).candidates:
+        paths, given = _paths_and_claimant(files)
+    else:
+        paths = expand(files, as_records=given != "WholeFileReader")
     if isinstance(given, opdock.Reader):
         return paths, given
     return paths, make_reader(given or "TFRecordReader")
@@ -41,6 +38,17 @@ def make_reader(name: str, /, **attrs: Any) -> opdock.Reader:
             if isinstance(made := op(**attrs), opdock.Reader):
                 return made
     raise InvalidArgumentError(f"The op {name!r} does not make a Reader.")
+
+
+def _paths_and_claimant(files: Files) -> tuple[Expansion, str | None]:
+    # To fetch the head during the search saves a round trip. With room for more than its one
+    # result, the thread ends by itself, whether or not that is taken.
+    first = _first_if_remote(files)
+    early = OrderedMap(head_of, [first], threads=1, ahead=2) if first else ()
+    paths = expand(files)
+    if not (path := _first_with_size(paths)):
+        return paths, None
+    return paths, claimant_of(path, next(iter(early)) if path == first else head_of(path))
 
 
 def _first_if_remote(files: Files) -> str | None:
@@ -57,7 +65,7 @@ def _first_with_size(paths: Expansion) -> str | None:
     return next(compress(paths, sizes), None)
 
 
-def _head(path: str) -> bytes:
+def head_of(path: str) -> bytes:
     with opdock.env().file_system(path).open_read(path) as file:
         return file.read(0, HEAD_SIZE)
 

@@ -4,15 +4,14 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from typing import Literal, TypeVar
 
-import opdock
 from opdock.errors import OpError
 from opdock.parallel import OrderedMap
 from opdock_io._datasets.in_order import in_order
 from opdock_io._datasets.position import Position, Run
 from opdock_io._examples.summarising.blocks import Block
-from opdock_io._files.compression import HEAD_SIZE, compression_of_file
+from opdock_io._files.compression import compression_of_file
 from opdock_io._files.patterns import Files
-from opdock_io._formats.choosing import Choice, claimant_of
+from opdock_io._formats.choosing import Choice, claimant_of, head_of
 from opdock_io._formats.tfrecord.framing import detect_compression
 from opdock_io._native.records import FILE, Records
 from opdock_io._reading.read import source_of
@@ -75,8 +74,6 @@ def record_compression(path: str) -> str:
 
     It is "unknown" for a file that a plugin's format claims, which may compress within itself.
     """
-    with opdock.env().file_system(path).open_read(path) as file:
-        head = file.read(0, HEAD_SIZE)
-    if claimant_of(path, head):
+    if claimant_of(path, head := head_of(path)):
         return "unknown"
     return compression_of_file(path, head, detect_compression)
