@@ -10,7 +10,14 @@ import tensorflow as tf
 import opdock_io as io
 from benchmarks import workloads
 from benchmarks.harness import Result, compare
-from benchmarks.tf_data import assert_same, compare_examples, tf_features
+from benchmarks.tf_data import (
+    assert_same,
+    compare_examples,
+    drain,
+    fastest_buffer,
+    set_ups,
+    tf_features,
+)
 from benchmarks.workloads import Workload
 
 INTEGER = io.FixedLenFeature([], "int64")
@@ -18,6 +25,7 @@ INTEGER = io.FixedLenFeature([], "int64")
 
 def run(folder: Path) -> Iterator[Result]:
     yield from map(compare_examples, _workloads(folder))
+    yield from _distinct_strings(folder)
     workload = workloads.scalars(folder, 0.01)
     serialized = list(io.read_records(workload.files))
     for count in (1, 1024):
@@ -50,8 +58,6 @@ def _workloads(folder: Path) -> Iterator[Workload]:
     yield write("Many short strings", {"w": ragged(words, lengths)}, io.RaggedFeature("string"))
     many = {"w": words[: 200 * 5000].reshape(-1, 200)}
     yield write("200 short strings, of 1,000 words", many, io.FixedLenFeature([200], "string"))
-    unique = np.array([b"word%d" % i for i in range(10**6)], object).reshape(-1, 200)
-    yield write("200 short strings, none twice", {"w": unique}, io.FixedLenFeature([200], "string"))
     floats = {"x": rng.random((10_000, 4_096), np.float32)}
     yield write("4,096 floats", floats, io.FixedLenFeature([4_096], "float32"), batch_size=64)
     hashes = ragged(rng.integers(-(2**63), 2**63, 10**7), rng.integers(1, 200, 40_000))
@@ -65,6 +71,24 @@ def _workloads(folder: Path) -> Iterator[Workload]:
     yield write("One file", integers([f"f{i}" for i in range(10)], 500_000), shards=1)
     yield write("Ten records", integers(["a", "b"], 10), shards=1)
     yield workloads.scalars(folder, 0.01)._replace(batch_size=1)
+
+
+def _distinct_strings(folder: Path) -> Iterator[Result]:
+    words = np.array([b"word%d" % i for i in range(10**6)], object).reshape(-1, 200)
+    features: Any = {"w": io.FixedLenFeature([200], "string")}
+    workload = workloads.write(folder, "200 short strings, none twice", {"w": words}, features, 256)
+    yield compare_examples(workload)
+    files, spec = workload.files, tf_features(features)
+    theirs = set_ups(
+        files, fastest_buffer(files), 256, lambda data: tf.io.parse_example(data, spec)
+    )
+    yield compare(
+        "The same, with tf.data's converted to NumPy",
+        lambda: drain(io.read_examples(files, features, batch_size=256)),
+        {peer: lambda d=d: drain(d.as_numpy_iterator()) for peer, d in theirs.items()},
+        count=len(words),
+        unit="records",
+    )
 
 
 def _keys_in_any_order(folder: Path, keys: int, present: int, name: str) -> Workload:
