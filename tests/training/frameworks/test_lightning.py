@@ -30,7 +30,7 @@ class Model(lightning.LightningModule):
         self.layer, self.saves, self.seen, self.saved = torch.nn.Linear(1, 1), saves, [], {}
 
     def training_step(self, batches):
-        self.seen.append([batch["id"].tolist() for batch in batches])
+        self.seen.append([batch and batch["id"].tolist() for batch in batches])
         return self.layer(torch.ones(1)).sum()
 
     def configure_optimizers(self):
@@ -41,12 +41,11 @@ class Model(lightning.LightningModule):
             self.saved[name := f"{len(self.saved)}.ckpt"] = len(self.seen)
             self.trainer.save_checkpoint(name)
 
-    on_train_epoch_start = on_train_batch_end = on_train_epoch_end = save
+    on_train_epoch_start = on_train_batch_start = on_train_batch_end = on_train_epoch_end = save
 
     def on_before_batch_transfer(self, batches, index):
         """The batch has been read, and is not counted yet. An error here leads to a checkpoint."""
-        if len(batches) == 1:
-            self.save()
+        self.save()
         return batches
 
 
@@ -71,14 +70,29 @@ def loader(make_dataset, monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("has_length", [True, False])
-@pytest.mark.parametrize("kind", [StatefulDataLoader, DataLoader])
-@pytest.mark.parametrize("sizes", [[13], [13, 31]], ids=["alone", "beside a shorter one"])
+@pytest.mark.parametrize(
+    ("sizes", "kind"),
+    [
+        ([13], StatefulDataLoader),
+        ([13], DataLoader),
+        ([13, 31], StatefulDataLoader),
+        ([31, 13], DataLoader),
+    ],
+)
 def test_every_checkpoint_resumes_exactly(loader, sizes, kind, has_length):
     make = partial(loader, kind=kind, has_length=has_length)
     whole = fit(list(map(make, sizes)))
     assert len({str(batch) for step in whole.seen for batch in step}) == 15 * len(sizes)
     for path, done in whole.saved.items():
         assert fit(list(map(make, sizes)), path).seen == whole.seen[done:], path
+
+
+def test_a_loader_that_had_run_out_stays_so(loader):
+    def loaders():
+        return CombinedLoader([loader(61), loader(21)], "max_size")
+
+    whole = fit(loaders())
+    assert fit(loaders(), "6.ckpt").seen == whole.seen[whole.saved["6.ckpt"] :]
 
 
 def test_a_combined_loader_serves_another_fit(loader):

@@ -90,7 +90,8 @@ class ResumingLoader:
         self._epoch, self._cycle = self._epochs_done(), 0
         self._ran_out_in: int | None = None  # Lightning's count of epochs at that time.
         self._ranks: list[Any] | None = None  # The states to go on from.
-        self._given = self._ahead = 0  # Lightning holds a batch ahead if it has no length.
+        self._given = 0
+        self._starts = {0: self._steps_done()}  # The step of each cycle's first batch.
         self._earlier: dict[int, Any] = {}  # The loader's state after so many batches.
 
     def __len__(self) -> int:
@@ -102,11 +103,13 @@ class ResumingLoader:
                 self._is_new, self._ranks = False, self._resume()
             elif self._ranks is None:
                 if self._given and self._ran_out_in == self._epochs_done():
+                    self._starts[self._cycle + 1] = self._starts[self._cycle] + self._given
                     self._cycle += 1
-                elif self._cycle or self._trained():
+                elif self._cycle or self._steps_done() > self._starts[0]:
                     self._epoch, self._cycle = self._epoch + 1, 0
+                    self._starts = {0: self._steps_done()}
                 self._given, self._ran_out_in = 0, None
-        self._earlier, self._ahead = {self._given: None}, 0
+        self._earlier = {self._given: None}
         ranks, self._ranks = self._ranks, None
         return self._batches(ranks)
 
@@ -114,21 +117,19 @@ class ResumingLoader:
     def state_dict(self) -> dict[str, Any]:
         """Every rank calls it, and only rank 0 writes it."""
         trainer, epochs = self.loop.trainer, self.loop.epoch_progress.current
-        batches = self.loop.epoch_loop.batch_progress
         if epochs.ready > epochs.started:  # It would resume as if the last epoch's were of this.
-            batches.reset_on_run()
+            self.loop.epoch_loop.batch_progress.reset_on_run()
             return {"pass": epochs.processed, "trained": 0}
-        trained = taken = self._trained()
-        if "dataloader_iter" not in signature(trainer.lightning_module.training_step).parameters:
-            trained = min(trained, batches.current.processed)  # However far it has read ahead.
-        ranks = [self._earlier.get(trained)] * trainer.world_size
+        cycle, trained, has_more = self._place()
+        ranks: list[Any] = [None] * trainer.world_size
         if self._has_states:
-            if trained == self._given and trained not in self._earlier:
-                ranks[0] = self.loader.state_dict()
+            if cycle == self._cycle:
+                is_latest = trained == self._given and trained not in self._earlier
+                ranks[0] = self.loader.state_dict() if is_latest else self._earlier.get(trained)
             if len(ranks) > 1:
                 torch.distributed.all_gather_object(ranks, ranks[0])
-        place = {"pass": self._epoch, "cycle": self._cycle, "trained": trained}
-        return place | {"has more": trained < taken, "ranks": ranks}
+        place = {"pass": self._epoch, "cycle": cycle, "trained": trained}
+        return place | {"has more": has_more, "ranks": ranks}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._saved = state
@@ -167,18 +168,34 @@ class ResumingLoader:
         if state is not None:
             self.loader.load_state_dict(state)
         for batch in islice(self.loader, self._given if state is None else 0, None):
-            self._given, self._ahead = self._given + 1, ahead
+            self._given += 1
             yield batch
             if self._has_states and ahead:
                 self._earlier = {self._given: self.loader.state_dict()}
-        self._ahead, self._ran_out_in = 0, self._epochs_done()
+        self._earlier.setdefault(self._given, None)  # Its state would now begin another pass.
+        self._ran_out_in = self._epochs_done()
 
     def _epochs_done(self) -> int:
         return int(self.loop.epoch_progress.current.processed)
 
-    def _trained(self) -> int:
-        step = self.loop.epoch_loop.batch_progress.current
-        return max(0, self._given - self._ahead - int(step.ready - step.processed))
+    def _steps_done(self) -> int:
+        return int(self.loop.epoch_loop.batch_progress.total.processed)
+
+    def _place(self) -> tuple[int, int, bool]:
+        """The cycle and its batches that are trained, and whether one is on its way to a step.
+
+        Steps tell, since Lightning may have read ahead, even into the next cycle.
+        """
+        step, fetcher = self.loop.epoch_loop.batch_progress.current, self.loop._data_fetcher
+        module = self.loop.trainer.lightning_module
+        if "dataloader_iter" in signature(module.training_step).parameters:  # It takes any number.
+            return self._cycle, max(0, self._given - (step.ready - step.processed)), False
+        steps, cycle = self._steps_done(), self._cycle
+        while steps < self._starts[cycle]:
+            cycle -= 1
+        trained = steps - self._starts[cycle]
+        has_more = fetcher is not None and fetcher.fetched - len(fetcher.batches) > step.processed
+        return cycle, min(trained, self._given) if cycle == self._cycle else trained, has_more
 
     def _resume(self) -> Any:
         """Moves to the checkpoint's place. Within a pass, it gives the ranks' states there."""
@@ -191,7 +208,8 @@ class ResumingLoader:
             own = saved if saved and trainer.world_size == 1 else None
             number, ranks = max(0, epochs["current"]["started"] - 1), [own] * trainer.world_size
             saved = {"pass": number, "trained": step["processed"], "ranks": ranks}
-        self._epoch = saved["pass"]
+        self._epoch, steps = saved["pass"], batches["total"]["processed"]
+        self._starts = {0: steps}
         if not (saved["trained"] or saved.get("cycle")):
             return None
         if (
@@ -202,6 +220,7 @@ class ResumingLoader:
             self._epoch += 1
             return None
         self._cycle, self._given = saved.get("cycle", 0), saved["trained"]
+        self._starts = {self._cycle: steps - self._given}
         return saved["ranks"]
 
     def _progress(self) -> tuple[Any, Any] | None:
