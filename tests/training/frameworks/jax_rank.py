@@ -2,12 +2,16 @@
 
 import json
 import os
+import time
+import warnings
 from functools import partial
 from itertools import islice
+from unittest import mock
 
 import jax
 import numpy as np
 from jax._src.lib import _jax
+from jax.experimental.multihost_utils import sync_global_devices
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from rank import RANK, dataset, refusal, report
 
@@ -63,34 +67,64 @@ def run():
 
 
 def disagreements():
-    def ordered(**options):
-        return dataset(batch_size=8, shuffle="global", **options).to_jax(rows, "pad")
+    """Each case has seeds of its own, since an order is compared only once."""
+
+    def ordered(seed):
+        return dataset(batch_size=8, shuffle="global", seed=seed).to_jax(rows, "pad")
 
     def twins(data):
         return data.to_jax(NamedSharding(mesh, PartitionSpec()), "pad")
 
-    yield (
-        "seeds differ, by file",
-        refusal(own, dataset(batch_size=8, seed=RANK).to_jax(rows, "pad")),
-    )
-    yield "seeds differ", refusal(own, ordered(seed=RANK))
-    yield "seeds differ, twins", refusal(own, twins(dataset(batch_size=8, seed=RANK)))
-    noisy = dataset(batch_size=8).random_map(lambda batch, _: batch, seed=RANK)
-    yield "seeds differ, random_map", refusal(own, twins(noisy))
-    (data := ordered()).set_epoch(RANK)
-    yield "passes differ", refusal(own, data)
-    batches = iter(ordered())
+    def outcome(data, alone=False):
+        """The error or the warning of a pass, which both begin at the same time."""
+        sync_global_devices("before")
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            error = None if alone and RANK else refusal(own, data)
+        sync_global_devices("after")
+        return {"error": error, "warnings": [str(each.message) for each in caught]}
+
+    yield "seeds differ, by file", outcome(dataset(batch_size=8, seed=RANK).to_jax(rows, "pad"))
+    data = ordered(1)
+    if RANK == 0:
+        next(iter(data))
+    yield "one looks", outcome(data)
+    yield "one evaluates", outcome(twins(dataset(batch_size=8, shuffle=False)), alone=True)
+
+    jax_meeting._PATIENCE_SECONDS, jax_meeting._PATIENCE_WITH_THE_LATE = 0.1, 60
+    data = ordered(2)
+    for _ in range(2):
+        time.sleep(0.5 * RANK)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            error = refusal(own, data)
+    yield "one is late", error
+
+    jax_meeting._PATIENCE_SECONDS = jax_meeting._PATIENCE_WITH_THE_LATE = 0.5
+    outcome(data)
+    yield "one pass more", outcome(data, alone=True)
+    yield "after one pass more", outcome(data)
+    data.set_epoch(9)
+    yield "after set_epoch", outcome(data)
+
+    yield "seeds differ", outcome(ordered(10 + RANK))
+    yield "seeds differ, twins", outcome(twins(dataset(batch_size=8, seed=20 + RANK)))
+    noisy = dataset(batch_size=8).random_map(lambda batch, _: batch, seed=30 + RANK)
+    yield "seeds differ, random_map", outcome(twins(noisy))
+    (data := ordered(40)).set_epoch(RANK)
+    yield "passes differ", outcome(data)
+    batches = iter(ordered(50))
     if RANK == 0:
         next(batches)
         batches.load_state_dict(batches.state_dict())
-    yield "places differ", refusal(own, batches)
+    yield "places differ", outcome(batches)
 
-    data = ordered()
-    if RANK == 0:
-        next(iter(data))
-    yield "one looks", refusal(whole, data)
-    jax_meeting._PATIENCE_SECONDS = 0.2
-    yield "one pass more", None if RANK else refusal(own, data)
+    data = ordered(60)
+    moved = mock.patch("jax._src.distributed.global_state", object())
+    with moved, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        count = len(own(data))
+    yield "no store", [count, str(caught[0].message)]
 
 
 if __name__ == "__main__":

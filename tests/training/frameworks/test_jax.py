@@ -79,16 +79,30 @@ def test_what_would_put_processes_out_of_step_is_refused(pair, case, remedy):
         ("seeds differ, twins", "same seed"),
         ("seeds differ, random_map", "same seed"),
         ("passes differ", "set_epoch"),
+        ("after one pass more", "set_epoch"),
         ("places differ", "state from the same step"),
     ],
 )
 def test_processes_that_disagree_on_a_shared_order_are_told(pair, case, remedy):
-    assert all(remedy in message for message in pair[case])
+    assert any(remedy in (outcome["error"] or "") for outcome in pair[case])
 
 
-def test_one_process_may_look_at_a_batch_but_not_make_a_pass(pair):
-    assert pair["seeds differ, by file"] == pair["one looks"] == (None, None)
-    assert "on all processes" in pair["one pass more"][0]
+@pytest.mark.parametrize("case", ["seeds differ, by file", "one looks", "one evaluates"])
+def test_what_needs_no_agreement_goes_by_quietly(pair, case):
+    assert all(outcome == {"error": None, "warnings": []} for outcome in pair[case])
+
+
+def test_one_process_may_make_a_pass_alone_or_late(pair):
+    assert "has not begun" in pair["one pass more"][0]["warnings"][0]
+    for case in ("one pass more", "after set_epoch"):
+        assert [outcome["error"] for outcome in pair[case]] == [None, None]
+    assert pair["one is late"] == (None, None)
+
+
+def test_a_jax_whose_store_has_moved_still_gives_batches(pair):
+    for count, warning in pair["no store"]:
+        assert count == 13
+        assert "cannot compare" in warning
 
 
 def test_a_wrong_count_is_told_though_it_was_met_while_reading_ahead(make_dataset, device):
