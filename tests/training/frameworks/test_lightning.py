@@ -100,6 +100,14 @@ def test_a_combined_loader_serves_another_fit(loader):
     assert fit(loaders, "4.ckpt").seen == whole.seen[whole.saved["4.ckpt"] :]
 
 
+def test_a_hook_may_look_at_a_batch_of_a_resumed_fit(loader, monkeypatch):
+    whole = fit([loader()])
+    monkeypatch.setattr(
+        Model, "on_train_start", lambda self: next(iter(self.trainer.train_dataloader[0]))
+    )
+    assert fit([loader()], "4.ckpt").seen == whole.seen[whole.saved["4.ckpt"] :]
+
+
 def test_passes_after_a_fit_reshuffle(loader):
     fit([batches := loader(61, DataLoader)])
     first, second = ([batch["id"].tolist() for batch in batches] for _ in range(2))

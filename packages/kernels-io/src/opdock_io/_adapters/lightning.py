@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from inspect import signature
 from itertools import islice
 from typing import Any
+from weakref import WeakSet
 
 import torch.distributed
 
@@ -21,6 +22,7 @@ from opdock_io._adapters.callers import callers, calling_loader
 _PACKAGES = "lightning.pytorch", "pytorch_lightning"
 _LOOPS = tuple(f"{package}.loops.fit_loop" for package in _PACKAGES)
 _PASSES_BETWEEN_CYCLES = 1_000_003  # So that no cycle has the pass of a later epoch.
+_joined: WeakSet[object] = WeakSet()
 
 
 def join_fit_loop(dataset: object) -> None:
@@ -34,12 +36,13 @@ def join_fit_loop(dataset: object) -> None:
             is_of_another_fit = isinstance(each, ResumingLoader) and each.loop is not loop
             if (each.loader if is_of_another_fit else each) is loader:
                 loaders[index] = ResumingLoader(loader, loop)
+                _joined.add(dataset)
 
 
 def check_joined(dataset: object) -> None:
     """For a pass to call as it begins, in case a fit has resumed with no `ResumingLoader`."""
     trainer = next((each for each in callers(*_PACKAGES) if hasattr(each, "ckpt_path")), None)
-    if not (trainer and trainer.ckpt_path and trainer.training) or list(callers(__name__)):
+    if not (trainer and trainer.ckpt_path and trainer.training) or dataset in _joined:
         return
     loader = calling_loader()  # None, where a wrapper's generator has put the call off.
     if loader is not None and all(each is not loader for each in _leaves(trainer.train_dataloader)):
