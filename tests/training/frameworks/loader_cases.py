@@ -1,5 +1,7 @@
 """Ranks that agree, and ranks that do not."""
 
+from itertools import islice
+
 import torch.distributed as dist
 from rank import RANK, dataset, ids, refusal
 from torch.utils.data import DataLoader
@@ -42,6 +44,14 @@ def run():
         next(iter(batches))
         batches.load_state_dict(batches.state_dict())
     yield "places differ", in_step(batches)
+
+    def of_workers():
+        return StatefulDataLoader(dataset(batch_size=1).to_torch("pad"), None, num_workers=2)
+
+    first, resumed = of_workers(), of_workers()
+    ids(islice(first, 100))  # By now the ranks' first workers have given unequal numbers.
+    resumed.load_state_dict(first.state_dict())
+    yield "resumed late in a pass", in_step(resumed)
 
     adapter = ordered()
     dist.barrier()

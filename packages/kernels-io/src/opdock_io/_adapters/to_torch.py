@@ -22,7 +22,7 @@ from opdock_io._datasets.options import integer
 from opdock_io._datasets.passes import Passes
 from opdock_io._datasets.shuffled import FILES_PER_GROUP
 from opdock_io._datasets.stream import WHOLE, Shard
-from opdock_io._datasets.uneven import Levelling
+from opdock_io._datasets.uneven import Levelling, is_level
 
 # Ranks that one process starts inherit the same cells, so each needs lanes of its own.
 _MOST_RANKS_ON_A_HOST = 16
@@ -131,7 +131,10 @@ class TorchDataset(IterableDataset[Any]):
         is_levelled = uneven in ("pad", "drop") and not stream.is_endless()
         ordered = agreement.global_seeds(stream, rank[1])
         seeds = list(agreement.seeds(stream)) if how.is_accelerated else ordered
-        in_step = is_levelled or (bool(ordered) and uneven != "keep")
+        if is_levelled:  # Batches are levelled by rank, and its workers have unequal shares.
+            in_step = workers == 1 or stream.batched_by() is None
+        else:
+            in_step = bool(ordered) and uneven != "keep" and is_level(stream)
         settings = agreement.order_of(elements, seeds, in_step)
         if how.is_accelerated or is_levelled:
             settings["num_workers"] = workers
