@@ -20,7 +20,6 @@ from opdock_io._datasets.stream import WHOLE, Shard, Step, Stream
 from opdock_io._datasets.uneven import Levelling, is_level
 from opdock_io.columns import Ragged, Sparse
 
-_UNEVEN = Ragged, Sparse
 _FULL_BATCHES = (
     'Pass uneven="pad" to fill it with repeats, or batch with drop_remainder=True to leave it out.'
 )
@@ -182,7 +181,7 @@ def _is_sparse(value: Any) -> bool:
 
 
 def _dense(name: str, value: Any) -> np.ndarray:
-    if isinstance(value, _UNEVEN):
+    if isinstance(value, Ragged | Sparse):
         raise InvalidArgumentError(
             f"{name} is a {type(value).__name__}, which JAX cannot hold.",
             remedy="Call its to_dense in a map, or pack it.",

@@ -44,7 +44,8 @@ class TorchDataset(IterableDataset[Any]):
         self._check_not_a_workers_shard()
         levelling.shard(self._rank())
         self._cells, self._counts = _shared_cells(passes), _shared(levelling.counts)
-        self._notes, self._begun = _shared(torch.zeros(NOTES, dtype=torch.int64)), 0
+        self._notes = _shared(torch.zeros(NOTES, dtype=torch.int64))
+        self._begun = 0  # Passes, by the worker that has this copy.
         self._marks = {}
         for source in levelling.of(WHOLE).sources():
             if source.shuffle == "global":
@@ -68,11 +69,12 @@ class TorchDataset(IterableDataset[Any]):
         integer("num_workers", worker[1], range(_MOST_WORKERS + 1))
         if info:
             send_small_tensors_by_value()
+            self._begun += 1
         how, meeting = self._parent or self._surroundings()
         if how.is_dispatched and worker[0]:  # Short batches of other workers would lose records.
             return TorchIterator(LevelledIterator(self._levelling.of(WHOLE), Passes(), 0, True))
         worker = WHOLE if how.is_dispatched else worker
-        stride, self._begun = min(rank[1], _MOST_RANKS_ON_A_HOST), self._begun + bool(info)
+        stride = min(rank[1], _MOST_RANKS_ON_A_HOST)
         lanes = rank[0] % stride + stride * worker[0], stride * worker[1]
         passes = WorkerPasses(self._cells.numpy(), *lanes, self._notes.numpy(), self._begun)
         shard = WHOLE if how.is_accelerated else rank
@@ -153,7 +155,8 @@ class TorchDataset(IterableDataset[Any]):
 
     def _use_shared_memory(self) -> None:
         """Only multiprocessing's pickles stay shared, so it is also called on unpickling."""
-        _shared(self._cells), _shared(self._notes)
+        _shared(self._cells)
+        _shared(self._notes)
         self._levelling.counts = _shared(self._counts).numpy()
         for catalog, marks in self._marks.items():
             catalog.all_marks = _shared(marks).numpy()
