@@ -1,6 +1,7 @@
 """Loading, listing and saving checkpoints, against TensorFlow's reader and its SaveV2."""
 
 import gc
+import itertools
 import math
 import mmap
 import multiprocessing
@@ -8,6 +9,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,8 +21,10 @@ import opdock_io as io
 from benchmarks.harness import Job, Result, compare
 
 Tensors = dict[str, Any]
+Loaders = Callable[[str], tuple[Job, dict[str, Job]]]  # From a path to ours and the peers.
 
 _READER, _SAVER = "tf.train.load_checkpoint", "tf.raw_ops.SaveV2"
+_OURS = "opdock"
 
 
 def run(folder: Path) -> Iterator[Result]:
@@ -32,12 +36,11 @@ def run(folder: Path) -> Iterator[Result]:
     words = [b"%x" % number for number in rng.integers(1 << 40, size=1_000_000)]
     small = {f"layer_{i}/kernel": part for i, part in enumerate(np.split(values, 1000))}
     mixed, mixed_label = _encoder(values), "380 MB of a Transformer, 3 KB to 94 MB each"
-    yield _first_load("400 MB in 1,000 tensors", _saved(folder, small))
-    yield _first_load("400 MB in 100 tensors", _saved(folder / "first", layers))
-    yield _first_load(mixed_label, _saved(folder / "first", mixed))
-    model = "load_weights of a 400 MB SavedModel"
-    ours, theirs = _saved_model(folder / "saved_model", layers)
-    yield _in_children(f"First {model}", ours, theirs)
+    yield _first("load of 400 MB in 1,000 tensors", _loaders, _saved(folder, small))
+    yield _first("load of 400 MB in 100 tensors", _loaders, _saved(folder / "first", layers))
+    yield _first(f"load of {mixed_label}", _loaders, _saved(folder / "first", mixed))
+    model_label, model = "load_weights of a 400 MB SavedModel", _saved_model(folder, layers)
+    yield _first(model_label, _weight_loaders, model)
     yield _load("400 MB in 1,000 tensors", str(folder / "model"), small)
     yield _load("400 MB in 8 slices, one to a shard", _sliced(folder, values), {"v": values})
     for label, tensors in [
@@ -49,8 +52,8 @@ def run(folder: Path) -> Iterator[Result]:
     ]:
         yield _load(label, _saved(folder, tensors), tensors)
         yield _save(label, folder, tensors)
-    _check(ours(), layers)
-    yield compare(f"Repeated {model}", ours, {_READER: theirs}, min_rounds=15)
+    _check(io.load_weights(model), layers)
+    yield compare(f"Repeated {model_label}", *_weight_loaders(model), min_rounds=15)
     yield _overwrite(folder, layers)
     yield from _lookups(_saved(folder, tiny), tiny)
 
@@ -113,55 +116,52 @@ def _touch(tensors: Tensors) -> Tensors:
     return tensors
 
 
-def _first_load(label: str, prefix: str) -> Result:
-    """A process that has loaded nothing has no freed memory to use again. Imports are not timed."""
-    ours, peers = _loaders(prefix)
-    io.list_variables(prefix)
-    return _in_children(f"First load of {label}", ours, peers[_READER])
-
-
-def _in_children(workload: str, ours: Job, theirs: Job) -> Result:
-    """RestoreV2 cannot be the peer: it needs threads, which a fork does not bring along."""
-    time.sleep(3)  # A virtual machine may take back the memory that was just freed.
-    return _in_turns(workload, _seconds_in_a_child, ours, _READER, theirs)
-
-
-def _in_turns(
-    workload: str, clock: Callable[[Job], float], ours: Job, peer: str, theirs: Job
-) -> Result:
-    rounds = np.array([[clock(ours), clock(theirs)] for _ in range(9)])
-    own_rate, peer_rate = (1 / np.median(rounds, axis=0)).tolist()
-    ratios = rounds[:, 1] / rounds[:, 0]
-    return Result(workload, "calls", own_rate, peer, peer_rate, (min(ratios), max(ratios)))
-
-
-def _saved_model(folder: Path, tensors: Tensors) -> tuple[Job, Job]:
-    """Ours, and TensorFlow's reader, which gives no readable names."""
+def _saved_model(folder: Path, tensors: Tensors) -> str:
     module = tf.Module()
     module.layers = [tf.Variable(value, name=name) for name, value in tensors.items()]
-    tf.saved_model.save(module, folder)
-    prefix = str(folder / "variables" / "variables")
+    tf.saved_model.save(module, path := str(folder / "saved_model"))
+    return path
+
+
+def _weight_loaders(model: str) -> tuple[Job, dict[str, Job]]:
+    """TensorFlow's give no readable names."""
+    prefix = os.path.join(model, "variables", "variables")
     names = [name for name, shape in tf.train.list_variables(prefix) if shape]
-    assert io.Weights(folder).keys.keys() == tensors.keys()
-    return (
-        lambda: _touch(io.load_weights(folder)),
-        lambda: _touch(_get_each(tf.train.load_checkpoint(prefix), names)),
-    )
+    reader = {_READER: lambda: _touch(_get_each(tf.train.load_checkpoint(prefix), names))}
+    return lambda: _touch(io.load_weights(model)), _loaders(prefix)[1] | reader
 
 
-def _seconds_in_a_child(load: Job) -> float:
-    def timed() -> None:
-        start = time.perf_counter()
-        _kept = load()
-        seconds.value = time.perf_counter() - start
+def _first(label: str, loaders: Loaders, path: str) -> Result:
+    """A process that has loaded nothing has no freed memory to use again. Imports are not timed."""
+    context = multiprocessing.get_context("forkserver")  # A fork would lack RestoreV2's threads.
+    context.set_forkserver_preload([__name__])
 
-    context = multiprocessing.get_context("fork")
-    seconds = context.Value("d")
-    child = context.Process(target=timed)
-    child.start()
-    child.join()
-    assert child.exitcode == 0
-    return seconds.value
+    def in_a_child(side: str) -> float:
+        with ProcessPoolExecutor(1, context) as child:
+            return child.submit(_seconds_of_a_first_load, loaders, path, side).result()
+
+    time.sleep(3)  # A virtual machine may take back the memory that was just freed.
+    peers = {side: partial(in_a_child, side) for side in loaders(path)[1]}
+    return _in_turns(f"First {label}", partial(in_a_child, _OURS), peers)
+
+
+def _seconds_of_a_first_load(loaders: Loaders, path: str, side: str) -> float:
+    ours, peers = loaders(path)
+    io.Weights(path)  # Each side starts up, and loads no array.
+    tf.identity(0)
+    gc.freeze()
+    start = time.perf_counter()
+    _kept = (ours if side == _OURS else peers[side])()
+    return time.perf_counter() - start
+
+
+def _in_turns(workload: str, ours: Job, peers: dict[str, Job]) -> Result:
+    """Each job gives the seconds that it took."""
+    own, *others = np.array([[job() for job in (ours, *peers.values())] for _ in range(9)]).T
+    peer, theirs = min(zip(peers, others, strict=True), key=lambda pair: np.median(pair[1]))
+    own_rate, peer_rate = (1 / np.median([own, theirs], axis=1)).tolist()
+    ratios = theirs / own
+    return Result(workload, "calls", own_rate, peer, peer_rate, (min(ratios), max(ratios)))
 
 
 def _save(label: str, folder: Path, tensors: Tensors) -> Result:
@@ -174,23 +174,35 @@ def _save(label: str, folder: Path, tensors: Tensors) -> Result:
         shutil.rmtree(folder / "new")
         return _seconds_on_a_settled_disk(save)
 
-    ours, theirs = (
-        partial(io.save_checkpoint, prefix, tensors),
-        partial(_tf_save, prefix, constants),
-    )
-    result = _in_turns(f"Save {label}", afresh, ours, _SAVER, theirs)
+    ours = partial(afresh, partial(io.save_checkpoint, prefix, tensors))
+    theirs = partial(afresh, partial(_tf_save, prefix, constants))
+    result = _in_turns(f"Save {label}", ours, {_SAVER: theirs})
     shutil.rmtree(folder / "new")
     return result
 
 
 def _overwrite(folder: Path, tensors: Tensors) -> Result:
-    """Only opdock waits until the new copy is on the disk."""
+    """Only opdock syncs. But ext4 writes SaveV2's file out too, when it is renamed over another.
+
+    So a second peer does as a CheckpointManager: it saves under a new name, then deletes the old.
+    """
     constants = {name: tf.constant(value) for name, value in tensors.items()}
-    ours = partial(io.save_checkpoint, folder / "ours", tensors, overwrite=True)
-    theirs = partial(_tf_save, _saved(folder, constants), constants)
-    ours()
+    turns = itertools.pairwise(folder / f"turn_{number}" for number in itertools.count())
+
+    def rotate() -> None:
+        old, new = next(turns)
+        _saved(new, constants)
+        shutil.rmtree(old)
+
+    _saved(folder / "turn_0", constants)
+    (ours := partial(io.save_checkpoint, folder / "ours", tensors, overwrite=True))()
+    saves = {
+        _SAVER: partial(_tf_save, _saved(folder, constants), constants),
+        "SaveV2 to a new prefix, then delete": rotate,
+    }
+    peers = {peer: partial(_seconds_on_a_settled_disk, save) for peer, save in saves.items()}
     workload = "Overwrite 400 MB in 100 tensors"
-    return _in_turns(workload, _seconds_on_a_settled_disk, ours, _SAVER, theirs)
+    return _in_turns(workload, partial(_seconds_on_a_settled_disk, ours), peers)
 
 
 def _seconds_on_a_settled_disk(save: Job) -> float:
