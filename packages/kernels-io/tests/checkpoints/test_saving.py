@@ -298,6 +298,7 @@ def test_python_values(tmp_path, assert_holds):
         ({"a": np.zeros(1, "datetime64[s]")}, "'a'.*datetime64"),
         ({"a": np.array([b"x", 1], object)}, "'a'"),
         ({"a": np.array([b"x"] * 5000 + [(1,)], object)}, "'a'"),
+        ({"a": np.array([(1, b"x")], "i8,O")}, "'a'.*only numbers and strings"),
         (np.zeros((2, 2)), "mapping"),
         ([np.zeros(2)], "pair"),
     ],

@@ -13,6 +13,8 @@ _TYPE_AT = _SIZE_AT - 8
 
 def string_sizes(objects: np.ndarray) -> np.ndarray | None:
     """None unless all are `bytes`. `objects` is a copy, that no other thread can change."""
+    if objects.dtype.kind != "O":  # Records and StringDType hold objects, but not only addresses.
+        return None
     addresses = np.frombuffer(objects.tobytes(), np.int64)
     if (_words_at(addresses + _TYPE_AT) != id(bytes)).any():
         return None
