@@ -244,16 +244,42 @@ def test_memory_follows_the_arrays_that_are_kept(tmp_path, allocated_bytes):
     assert all((view == i * 30 % 250 + 1).all() for i, view in enumerate(views))
 
 
-def test_it_reads_further_ahead_only_while_every_array_is_kept(files, monkeypatch):
+def test_it_reads_further_ahead_only_when_told_that_all_is_kept(files, monkeypatch):
     monkeypatch.setattr(batches, "_BATCH_BYTES", 400_000)
     files.is_remote = False
-    tensors = {f"{i:02}": np.zeros(100_000, np.uint8) for i in range(60)}
+    tensors = {f"{i:02}": np.zeros(100_000, np.uint8) for i in range(20)}
     checkpoint = io.load_checkpoint(io.save_checkpoint("mem://a/model", tensors))
-    files.bytes_read, kept, read = 0, [], set()
-    for number, array in enumerate(checkpoint.values()):
-        kept += [array] * (number < 18)
-        read.add(files.bytes_read // 100_000)
-    assert sorted(read)[:4] == [4, 20, 24, 28]
+    for keeps_all, expected in [(False, {4, 8, 12, 16, 20}), (True, {20})]:
+        files.bytes_read = 0
+        kept = [
+            (files.bytes_read // 100_000, pair) for pair in checkpoint.load(keeps_all=keeps_all)
+        ]
+        assert {read for read, _ in kept} == expected
+
+
+def test_kept_biases_hold_no_memory_of_matrices(tmp_path, allocated_bytes):
+    layer = {"bias": np.ones(4096, np.float32), "matrix": np.ones(2 << 20, np.uint8)}
+    tensors = {f"{i:02}/{name}": value for i in range(30) for name, value in layer.items()}
+    checkpoint = io.load_checkpoint(io.save_checkpoint(tmp_path / "model", tensors))
+    before = allocated_bytes()
+    biases = [array for name, array in checkpoint.items() if name.endswith("bias")]
+    assert allocated_bytes() - before < 10 << 20
+    np.testing.assert_equal(biases, [layer["bias"]] * 30)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
+def test_a_kept_array_holds_no_addresses_of_the_others(tmp_path):
+    """`ulimit -v` counts those."""
+
+    def mapped_bytes():
+        return int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
+
+    tensors = {str(i): np.full(1 << 20, i, np.uint8) for i in range(40)}
+    loaded = io.load_weights(io.save_checkpoint(tmp_path / "model", tensors))
+    before, view = mapped_bytes(), memoryview(loaded["20"][5:])
+    del loaded
+    assert before - mapped_bytes() > 35 << 20
+    assert set(view) == {20}
 
 
 def test_a_lone_array_takes_no_more_memory_than_its_size(tmp_path, allocated_bytes):

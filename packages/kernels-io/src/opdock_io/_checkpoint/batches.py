@@ -5,7 +5,6 @@ large and not of numbers.
 """
 
 import itertools
-import weakref
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
@@ -22,12 +21,11 @@ from opdock_io._native.pages import allocate
 Outcomes = list[Outcome | None]
 
 _BATCH_BYTES = 64 << 20
-_MAX_BATCH_BYTES = 1 << 30
-_GROWTH = 4
-_KEPT_ARRAYS = 4
+_KEPT_BATCH_BYTES = 1 << 30  # Threads idle at the end of each batch, so fewer are quicker.
 _BATCH_TENSORS = 1 << 16
 _DIRECT_BYTES = 16 << 10  # From this size, a tensor is read straight into its array.
 _SHARED_READ_BYTES = 2 << 20  # Of smaller tensors, which are copied out of one read.
+_APART_BYTES = 256 << 10  # Smaller ones share no pages with larger: a kept bias holds no matrix.
 
 
 class BatchLoader:
@@ -42,32 +40,13 @@ class BatchLoader:
     ) -> None:
         self._layouts, self._data_path, self._files = layouts, data_path, files
         self._is_remote = is_remote
-        self._given: list[weakref.ref[np.ndarray]] = []  # The large arrays of the last batch.
 
-    def load(self, rows: np.ndarray) -> Iterator[Outcome | None]:
+    def load(self, rows: np.ndarray, keeps_all: bool) -> Iterator[Outcome | None]:
         """In the order given. Nothing is read while the caller is not waiting for it."""
-        return itertools.chain.from_iterable(self._batches(rows))
-
-    def _batches(self, rows: np.ndarray) -> Iterator[Iterator[Outcome | None]]:
-        """Threads idle at the end of each, so they grow while the caller keeps all of them."""
-        totals = np.cumsum(np.append(0, np.minimum(rows[:, SIZE], _MAX_BATCH_BYTES + 1)))
-        start, limit = 0, _BATCH_BYTES
-        while start < len(rows):
-            fitting = int(totals.searchsorted(totals[start] + limit, "right")) - 1 - start
-            count = max(1, min(fitting, _BATCH_TENSORS))
-            batch = rows[start : start + count]
-            outcomes: Outcomes = self._batch(batch)[::-1] if count > 1 else [None]
-            # Each is given away, so that its memory goes when the caller lets go of it.
-            yield map(list.pop, itertools.repeat(outcomes, count))
-            start += count
-            if count > 1:
-                limit = min(max(_GROWTH * self._kept_bytes(), _BATCH_BYTES), _MAX_BATCH_BYTES)
-
-    def _kept_bytes(self) -> int:
-        """Of the last batch. It is 0 unless all is kept, and that is more than any loop holds."""
-        arrays, self._given = [reference() for reference in self._given], []
-        sizes = [array.nbytes for array in arrays if array is not None]
-        return sum(sizes) if len(sizes) == len(arrays) >= _KEPT_ARRAYS else 0
+        for batch in _batches(rows, _KEPT_BATCH_BYTES if keeps_all else _BATCH_BYTES):
+            outcomes: Outcomes = self._batch(batch)[::-1] if len(batch) > 1 else [None]
+            while outcomes:  # Each is given away, so its memory goes when the caller lets go.
+                yield outcomes.pop()
 
     def _batch(self, rows: np.ndarray) -> Outcomes:
         # Where requests are slow, it pays to copy larger tensors and to read through larger gaps.
@@ -78,6 +57,7 @@ class BatchLoader:
         large, shared = places[is_large], places[~is_large]
         layouts = map(self._layouts.__getitem__, rows[large, LAYOUT].tolist())
         direct = large[np.array([layout.nbytes is not None for layout in layouts], bool)]
+        direct = direct[np.argsort(rows[direct, SIZE] < _APART_BYTES, kind="stable")]
         runs = _runs(rows[shared], max_gap=limit // 8)
         threads = thread_count(True) if self._is_remote else 1  # Copying out holds the GIL.
         loaded = list(itertools.chain.from_iterable(map_all(self._copy_out, runs, threads)))
@@ -89,15 +69,15 @@ class BatchLoader:
 
     def _read_direct(self, rows: np.ndarray) -> Outcomes:
         shards, offsets, sizes, crcs, numbers = rows.T.tolist()
-        rooms = allocate(sizes)
+        kinds = itertools.groupby(sizes, lambda size: size < _APART_BYTES)
+        rooms = [room for _, alike in kinds for room in allocate(list(alike))]
         reads = list(zip(map(self._data_path, shards), offsets, rooms, strict=True))
         filled = self._files.fill(reads, self._is_remote)
         outcomes: Outcomes = []
         for found, crc, number, room in zip(filled, crcs, numbers, rooms, strict=True):
             if found == crc:
                 layout = self._layouts[number]
-                outcomes.append(array := np.ndarray(layout.shape, layout.numpy, room.array))
-                self._given.append(weakref.ref(array))
+                outcomes.append(np.ndarray(layout.shape, layout.numpy, room.array))
             else:
                 outcomes.append(None if isinstance(found, int) else _shared(found))
         return outcomes
@@ -120,6 +100,14 @@ class BatchLoader:
             except UnloadableError as error:
                 outcomes.append(error.with_traceback(None))
         return outcomes
+
+
+def _batches(rows: np.ndarray, limit: int) -> Iterator[np.ndarray]:
+    totals = np.cumsum(np.append(0, np.minimum(rows[:, SIZE], limit + 1)))
+    start = 0
+    while start < len(rows):
+        fitting = int(totals.searchsorted(totals[start] + limit, "right")) - 1 - start
+        yield rows[start : (start := start + max(1, min(fitting, _BATCH_TENSORS)))]
 
 
 def _shared(error: OpError) -> OpError | None:

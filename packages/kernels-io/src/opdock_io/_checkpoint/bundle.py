@@ -118,10 +118,12 @@ class BundleIndex(TensorIndex):
             return load(files, *self._stored(entry, layout))
         return self._assemble(name, entry, layout, files, wanted or whole(layout.shape))
 
-    def read_each(self, names: Sequence[bytes] | None, files: DataFiles) -> Iterator[Outcome]:
+    def read_each(
+        self, names: Sequence[bytes] | None, files: DataFiles, keeps_all: bool
+    ) -> Iterator[Outcome]:
         rows = self._tensors.values() if names is None else map(self._row, names)
         loader = BatchLoader(self._layouts, self._data_path, files, self._is_remote)
-        outcomes = loader.load(_as_array(rows))
+        outcomes = loader.load(_as_array(rows), keeps_all)
         for name in self._tensors if names is None else names:
             outcome = next(outcomes)
             yield attempt(self.read, name, files) if outcome is None else outcome

@@ -41,8 +41,10 @@ class TensorIndex(ABC):
     def read(self, name: bytes, files: DataFiles, wanted: Box | None = None) -> np.ndarray:
         """A tensor, or the `wanted` part of it. KeyError if there is none of that name."""
 
-    def read_each(self, names: Sequence[bytes] | None, files: DataFiles) -> Iterator[Outcome]:
-        """Those named, or all."""
+    def read_each(
+        self, names: Sequence[bytes] | None, files: DataFiles, keeps_all: bool
+    ) -> Iterator[Outcome]:
+        """Those named, or all. It may read far ahead for a caller who keeps all of them."""
         chosen = self.names() if names is None else names
         return (attempt(self.read, name, files) for name in chosen)
 

@@ -86,12 +86,14 @@ class Checkpoint(Mapping[str, Tensor]):
     def values(self) -> ValuesView[Tensor]:
         return _Values(self)
 
-    def load(self, names: Iterable[str] | None = None) -> Iterator[tuple[str, Tensor]]:
+    def load(
+        self, names: Iterable[str] | None = None, *, keeps_all: bool = False
+    ) -> Iterator[tuple[str, Tensor]]:
         """Yields (name, tensor) for `names`, or for all, holding 64 MiB or one tensor at a time.
 
-        While the caller keeps every array, it reads up to four times as much as the time before.
+        `keeps_all` makes that 1 GiB, which is quicker, and free if the caller keeps them anyway.
         """
-        return self._load(names, keeps_places=False)
+        return self._load(names, keeps_all=keeps_all)
 
     def info(self, name: str | bytes) -> TensorInfo:
         """The dtype, shape and size of a tensor, from the index alone."""
@@ -168,14 +170,18 @@ class Checkpoint(Mapping[str, Tensor]):
         hint = _nearest(text, self._names)
         raise UnknownTensorError(f"{self._index.path} has no tensor {text!r}.{hint}") from None
 
-    def _outcomes(self, names: Iterable[str] | None) -> tuple[list[str], Iterator[Outcome]]:
+    def _outcomes(
+        self, names: Iterable[str] | None, keeps_all: bool = False
+    ) -> tuple[list[str], Iterator[Outcome]]:
         if names is None:
-            return self._names, self._index.read_each(None, self._files)
+            return self._names, self._index.read_each(None, self._files, keeps_all)
         names = [names] if isinstance(names, str) else list(names)
-        return names, self._index.read_each(list(map(self._known, names)), self._files)
+        return names, self._index.read_each(list(map(self._known, names)), self._files, keeps_all)
 
-    def _load(self, names: Iterable[str] | None, keeps_places: bool) -> Iterator[tuple[str, Any]]:
-        names, outcomes = self._outcomes(names)
+    def _load(
+        self, names: Iterable[str] | None, *, keeps_all: bool = False, keeps_places: bool = False
+    ) -> Iterator[tuple[str, Any]]:
+        names, outcomes = self._outcomes(names, keeps_all)
         for name in names:
             outcome = next(outcomes)
             if isinstance(outcome, np.ndarray):

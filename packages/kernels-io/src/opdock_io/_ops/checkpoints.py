@@ -32,7 +32,7 @@ def restore_v2(
                 raise InvalidArgumentError(
                     f"The tensor {name!r} in {checkpoint.prefix} is {found}, not {dtype}."
                 )
-        whole = checkpoint.load(name for name, spec in requests if not spec)
+        whole = checkpoint.load((name for name, spec in requests if not spec), keeps_all=True)
         return [checkpoint.get_slice(n, spec) if spec else next(whole)[1] for n, spec in requests]
 
 

@@ -138,7 +138,7 @@ class Constants:
             layout.dtype, layout.shape, layout.nbytes or self._protos[name].ByteSize()
         )
 
-    def load(self, names: list[str]) -> Iterator[tuple[str, Tensor]]:
+    def load(self, names: list[str], *, keeps_all: bool) -> Iterator[tuple[str, Tensor]]:
         # A constant may leave out repeats of its last value. No value takes less than a byte.
         sizes = ((self._layout(name), self._protos[name].ByteSize()) for name in names)
         filled = sum(max((layout.nbytes or 0) - 8 * size, 0) for layout, size in sizes)

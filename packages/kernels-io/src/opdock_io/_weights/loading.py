@@ -40,7 +40,7 @@ def load_weights(path: PathLike, *, everything: bool = False) -> dict[str, np.nd
     with Weights(path, everything=everything) as weights:
         dtypes = weights._source.get_variable_to_dtype_map()
         wanted = [name for name, key in weights.keys.items() if dtypes[key] not in _NOT_NUMBERS]
-        return dict(weights.load(wanted))
+        return dict(weights.load(wanted, keeps_all=True))
 
 
 class Weights:
@@ -69,10 +69,12 @@ class Weights:
     def info(self, name: str) -> TensorInfo:
         return self._source.info(self._key(name))
 
-    def load(self, names: Iterable[str] | None = None) -> Iterator[tuple[str, Tensor]]:
+    def load(
+        self, names: Iterable[str] | None = None, *, keeps_all: bool = False
+    ) -> Iterator[tuple[str, Tensor]]:
         """Yields (name, tensor) for `names`, or for all, as `Checkpoint.load` does."""
         names = [names] if isinstance(names, str) else list(self.keys if names is None else names)
-        loaded = self._source.load(list(map(self._key, names)))
+        loaded = self._source.load(list(map(self._key, names)), keeps_all=keeps_all)
         return ((name, next(loaded)[1]) for name in names)
 
     def close(self) -> None:
