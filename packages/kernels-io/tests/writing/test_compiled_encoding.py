@@ -1,5 +1,6 @@
 """Seeded values in every form, through the compiled encoders, against the protobuf library."""
 
+import gc
 import pickle
 import random
 import tracemalloc
@@ -215,3 +216,19 @@ def test_a_block_is_not_used_again_while_a_file_holds_it(tmp_path, monkeypatch):
     monkeypatch.setattr(Deflater, "write", lambda self, data: held.append(data))
     io.write_examples(tmp_path / "held", table)
     assert b"".join(held) == (tmp_path / "copied").read_bytes()
+
+
+def test_the_collector_cannot_start_another_encoding_within_one():
+    """Python makes an exception for a surrogate, and that may start it."""
+    row, thresholds = {"a": [1], "b": "\udc80"}, gc.get_threshold()
+    expected = serialized({"a": [1], "b": [b"\x80"]}, {"a": "int64", "b": "bytes"})
+    kept = []  # New objects, so that the next one starts it again.
+    gc.callbacks.append(lambda *_: kept.append([io.encode_example({"z": 2}), *map(set, "123456")]))
+    gc.set_threshold(1)
+    try:
+        found = {io.encode_example(row) for _ in range(3)}
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.pop()
+    assert found == {expected}
+    assert gc.isenabled()

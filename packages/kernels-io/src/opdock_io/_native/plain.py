@@ -113,6 +113,7 @@ def _api(name: str, result: Any, count: int = 1) -> Any:
 _as_double, _truth_of = _api("PyFloat_AsDouble", ir.DoubleType()), _api("PyObject_IsTrue", I32)
 _bytearray_address = _api("PyByteArray_AsString", _OBJECT)
 _utf8_of = _api("PyUnicode_AsUTF8String", _OBJECT)
+_pause_collector, _resume_collector = _api("PyGC_Disable", I32, 0), _api("PyGC_Enable", I32, 0)
 _append, _clear_error = _api("PyList_Append", I32, 2), _api("PyErr_Clear", ir.VoidType(), 0)
 
 
@@ -200,10 +201,16 @@ def bytes_in_bytearray(array: int) -> tuple[int, int]:
 
 @inlined
 def utf8_of(text: int) -> Any:
-    """A new reference to bytes, or 0 if `text` has a surrogate."""
+    """A new reference to bytes, or 0 if `text` has a surrogate.
+
+    Before Python 3.12, making that exception could start the collector, which runs any code.
+    """
+    was_collecting = _pause_collector()
     string = _utf8_of(text)
     if not string:
         _clear_error()
+    if was_collecting:
+        _resume_collector()
     return string
 
 
