@@ -294,6 +294,9 @@ def test_a_small_write_does_not_load_the_compiler(tmp_path):
     code = """if True:
         import sys, opdock_io as io
         io.write_examples(sys.argv[1], [{"a": 1, "b": [0.5], "c": "text"}] * 100)
+        io.write_examples(sys.argv[1], [dict.fromkeys(map(str, range(3000)), 1)] * 5)
+        for number in range(5000):
+            io.encode_example({"a": number, "b": 0.5})
         print("numba" in sys.modules)
     """
     assert run_python(code, tmp_path / "data").stdout.strip() == "False"

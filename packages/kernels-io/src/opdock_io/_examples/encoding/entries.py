@@ -11,7 +11,8 @@ from opdock_protos.wire import varint
 
 _FEW = 12  # Up to this many integers cost less to pack here than a call of compiled code does.
 _NO_KIND = Values(None, [])
-_values_before_compiling = 5000  # A small write is over before numba would have loaded.
+_FEW_ROWS = 256  # A write of more loads numba to frame them.
+_values_before_compiling = 100_000  # Python encodes these in the time that numba takes to load.
 _compiled: tuple[Callable[[int, int], int], Callable[[object], int], object] | None = None
 
 
@@ -29,7 +30,7 @@ def entries(
     a field's values from `first`. An array of int64 `sizes` gets the size of each entry.
     """
     parts: list[Any] = []
-    encode_plain, identity, workspace = _compiled or _compile_in_time(len(values))
+    encode_plain, identity, workspace = _compiled or _compile_in_time(len(values), first or 0)
     job, i = (workspace, values, rules, parts, sizes), 0
     while (i := encode_plain(identity(job), i)) < len(values):
         field = fields[number := min(i, len(fields) - 1)]
@@ -46,10 +47,11 @@ def entries(
     return parts
 
 
-def _compile_in_time(count: int) -> Any:
+def _compile_in_time(count: int, row: int) -> Any:
     """Until then no value is taken for plain. The compiled loop relies on the GIL."""
     global _compiled, _values_before_compiling
-    _values_before_compiling -= count
+    loads_numba_anyway = row > _FEW_ROWS or "numba" in sys.modules
+    _values_before_compiling -= 20 * count if loads_numba_anyway else count
     if _values_before_compiling > 0 or not getattr(sys, "_is_gil_enabled", lambda: True)():
         return lambda job, start: start, bool, None
     from opdock_io._examples.encoding.value_kernels import WORKSPACE, encode_values
