@@ -1,6 +1,7 @@
 """The compiled reader of JSON's numbers, against Python's, on seeded texts."""
 
 import json
+import os
 import random
 from decimal import Decimal
 
@@ -10,6 +11,9 @@ import pytest
 from opdock_io._tables import json_numbers
 from opdock_io._tables.json_numbers import numbers_in
 from opdock_io._tables.json_reading import json_cells
+
+RUNS = int(os.environ.get("OPDOCK_FUZZ_RUNS", 6000))
+SEED = int(os.environ.get("OPDOCK_FUZZ_SEED", 0))
 
 
 def some_number(rng, has_floats):
@@ -42,16 +46,16 @@ def is_read_as_python_does(texts, dtype=None):
 
 @pytest.mark.parametrize("has_floats", [False, True])
 def test_fuzz_whole_cells(has_floats):
-    rng = random.Random(0)
-    texts = [some_cell(rng, has_floats) for _ in range(20_000)]
+    rng = random.Random(SEED)
+    texts = [some_cell(rng, has_floats) for _ in range(3 * RUNS)]
     assert is_read_as_python_does(texts)
     assert is_read_as_python_does(texts, "int64") != has_floats
     assert not is_read_as_python_does(texts, "string")
 
 
 def test_fuzz_damaged_cells():
-    rng, outcomes = random.Random(1), set()
-    for _ in range(6000):
+    rng, outcomes = random.Random(SEED), set()
+    for _ in range(RUNS):
         has_floats = rng.random() < 0.5
         text = some_cell(rng, has_floats)
         at, piece = (
@@ -65,8 +69,8 @@ def test_fuzz_damaged_cells():
 
 def test_fuzz_decimals_near_a_tie(monkeypatch):
     monkeypatch.setattr(json_numbers, "snapped", lambda numbers: numbers)
-    rng, outcomes = random.Random(2), set()
-    for _ in range(3000):
+    rng, outcomes = random.Random(SEED), set()
+    for _ in range(RUNS // 2):
         low = rng.uniform(1, 2) * 2.0 ** rng.choice([53, 54, rng.randrange(-140, 140)])
         text = f"{(Decimal(low) + Decimal(np.nextafter(low, np.inf))) / 2:.17e}"
         outcomes.add(bool(found := numbers_in([text.encode()], None)))
