@@ -35,9 +35,7 @@ def _shorten(numbers: Any) -> int:
             left += 0 < abs(exact) < np.inf
             continue
         exponent = exponent_of(abs(exact))
-        for digits in range(
-            9, 5, -1
-        ):  # Six digits always survive float32, and nine always tell it.
+        for digits in range(9, 5, -1):  # Six always survive float32, and nine always tell it.
             scale = power_of_ten(abs(digits - 1 - exponent))
             if digits > exponent:
                 rounded = np.rint(exact * scale) / scale

@@ -36,6 +36,10 @@ class Place(NamedTuple):
     absent: bytes = b""
 
 
+# What `_join` is told of each column: the sizes of its first two arrays, and the four by identity.
+_DATA_SIZE, _OFFSET_COUNT, _DATA, _OFFSETS, _SPLITS, _MISSING = range(6)
+
+
 @inlined
 def _put(out: Bytes, at: int, data: Bytes, start: int, end: int) -> int:
     if end - start <= 16:
@@ -53,20 +57,20 @@ def _put_mark(out: Bytes, at: int, marks: Bytes, splits: Ints, i: int) -> int:
 
 @compiled(TABLE, BYTES, INTS, INTS, OUT_BYTES)
 def _join(columns: Ints, marks: Bytes, mark_splits: Ints, ends: Ints, out: Bytes) -> bool:
-    """A column is two sizes and four arrays. A row has two marks, and then each column three."""
+    """The marks are a row's head and tail, and then the three of each `Place`."""
     at, rows = 0, len(ends) - 1
     for row in range(rows):
         at = start = _put_mark(out, at, marks, mark_splits, 0)
         for i in range(len(columns)):
-            splits = memory_at(data_address(columns[i, 4]), 8 * rows + 8)
+            splits = memory_at(data_address(columns[i, _SPLITS]), 8 * rows + 8)
             first, last = load64(splits, 8 * row), load64(splits, 8 * row + 8)
-            if not 0 <= first <= last < columns[i, 1]:
+            if not 0 <= first <= last < columns[i, _OFFSET_COUNT]:
                 return False
-            if load8(memory_at(data_address(columns[i, 5]), rows), row):
+            if load8(memory_at(data_address(columns[i, _MISSING]), rows), row):
                 at = _put_mark(out, at, marks, mark_splits, 3 * i + 4)
                 continue
-            data = memory_at(data_address(columns[i, 2]), columns[i, 0])
-            offsets = memory_at(data_address(columns[i, 3]), 8 * columns[i, 1])
+            data = memory_at(data_address(columns[i, _DATA]), columns[i, _DATA_SIZE])
+            offsets = memory_at(data_address(columns[i, _OFFSETS]), 8 * columns[i, _OFFSET_COUNT])
             first, last = load64(offsets, 8 * first), load64(offsets, 8 * last)
             at = _put_mark(out, at, marks, mark_splits, 3 * i + 2)
             at = _put(out, at, data, first, max(last - 1, first))
@@ -80,12 +84,8 @@ def joined(rows: int, head: bytes, places: Sequence[Place], tail: bytes) -> Ragg
     marks, size, table, kept_alive = [head, tail], rows * len(head + tail), [], []
     for column, before, after, absent in places:
         texts, missing = column.values, np.ascontiguousarray(missing_of(column), bool)
-        arrays = (
-            texts.values,
-            texts.row_splits,
-            np.ascontiguousarray(column.row_splits, np.int64),
-            missing,
-        )
+        splits = np.ascontiguousarray(column.row_splits, np.int64)
+        arrays = texts.values, texts.row_splits, splits, missing
         if not len(column) == len(missing) == rows:
             raise InvalidArgumentError(f"A column has {len(column):,} rows, not {rows:,}.")
         kept_alive.append(arrays)

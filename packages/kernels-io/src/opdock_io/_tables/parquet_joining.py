@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from opdock_protos.wire import read_varints, varint
 
-_MAGIC = b"PAR1"
+_MAGIC, _MOST_I16 = b"PAR1", 2**15 - 1
 _BYTE, _I16, _I64, _DOUBLE, _BINARY, _LIST, _STRUCT = 3, 4, 6, 7, 8, 9, 12
 
 # Fields of parquet.thrift, by number: within a struct or a list of them, or else what they count.
@@ -75,9 +75,7 @@ class _Footer:
         (value,), end = read_varints(data, 1, at)
         if meaning == _ORDINAL or (meaning and value):  # An offset of 0 stands for none.
             doubled = value + 2 * self._steps[meaning]
-            self._parts += (
-                data[self._copied : at],
-                varint(doubled if kind == _I64 else min(doubled, 65534)),
-            )
+            moved = varint(doubled if kind == _I64 else min(doubled, 2 * _MOST_I16))
+            self._parts += data[self._copied : at], moved
             self._copied = end
         return end + value if kind == _BINARY else end

@@ -13,9 +13,8 @@ _GROUP_BYTES, _BYTES_PER_COLUMN = 32 << 20, 8 << 20
 
 
 def with_packed_strings(column: Ragged) -> Ragged:
-    return (
-        replace(column, values=packed(column.values)) if column.values.dtype == object else column
-    )
+    is_strings = column.values.dtype == object
+    return replace(column, values=packed(column.values)) if is_strings else column
 
 
 class Shape(NamedTuple):
@@ -53,9 +52,8 @@ class Shapes(dict[str, Shape]):
                     self._learn(later)
                 raise StartAgain
             group.append(batch)
-            if (size := size + batch.size) >= min(
-                _GROUP_BYTES, _BYTES_PER_COLUMN * (len(self) or 1)
-            ):
+            size += batch.size
+            if size >= min(_GROUP_BYTES, _BYTES_PER_COLUMN * (len(self) or 1)):
                 yield group
                 group, size, is_settled = [], 0, True
         if group or not is_settled:

@@ -3,6 +3,7 @@
 *Texts* are packed strings that each end in a comma, so that a list is one run of them.
 """
 
+import re
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from opdock_io._native.jit import (
     store64,
     trailing_zeros,
 )
+from opdock_io._tables.file_types import FORMULA
 from opdock_io._tables.floats import exponent_of, power_of_ten, shortest_decimals
 from opdock_io._tables.strings import SLACK
 from opdock_io.columns import Ragged
@@ -46,7 +48,7 @@ _BARE_NAN, _FLOAT_TAG, _BYTES_TAG = _table(b"nan"), _table(b'{"float":"'), _tabl
 _TAG_END, _UNICODE, _HEX = _table(b'"}'), _table(b"\\u"), _table(b"0123456789abcdef")
 _BASE64 = _table(b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/=")
 _SHORT_ESCAPES = _table(b"\0" * 8 + b"btn\0fr" + b"\0" * 18)
-_STARTS_FORMULA = _table(bytes(byte in b"=+-@\t\r" for byte in range(256)))
+_STARTS_FORMULA = _table(bytes(bool(re.match(FORMULA, chr(byte))) for byte in range(256)))
 
 
 @inlined
@@ -90,9 +92,8 @@ def _spell_integers(values: Bytes, offsets: Ints, out: Bytes) -> None:
         if 0 <= number < _EIGHT_DIGITS:
             at = _put_small(out, at, number)
         else:
-            high = shift_right(number, 1) // (
-                _EIGHT_DIGITS // 2
-            )  # Negating leaves -2**63 as it is.
+            # Unsigned, since negating leaves -2**63 as it is.
+            high = shift_right(number, 1) // (_EIGHT_DIGITS // 2)
             if high >= _EIGHT_DIGITS:
                 at = _put_small(out, at, high // _EIGHT_DIGITS) + 8
                 store64(out, at - 8, _digits(high % _EIGHT_DIGITS) | _ZEROS)

@@ -67,16 +67,8 @@ class _Cells(NamedTuple):
         """For `encode_rows`."""
         splits = (self.splits, 0) if isinstance(self.splits, int) else (0, identity(self.splits))
         missing = 0 if self.missing is None else identity(self.missing)
-        rule, tag = self.rule, _wire.LIST_TAGS[self.kind] if self.kind else 0
-        return (
-            tag,
-            identity(rule),
-            len(rule),
-            identity(self.values),
-            len(self.values),
-            *splits,
-            missing,
-        )
+        tag, rule, values = _wire.LIST_TAGS[self.kind] if self.kind else 0, self.rule, self.values
+        return tag, identity(rule), len(rule), identity(values), len(values), *splits, missing
 
 
 class Table:
@@ -135,19 +127,18 @@ class _Stretch:
         self._columns, self._count, self._first_row, self._gap = columns, count, first_row, gap
         self._table = np.array([each.as_row() for each in columns], np.int64).reshape(-1, 8)
         self.room, each_row = np.zeros(count + 1, np.int64), gap + MAX_HEAD
+        rows = np.arange(count + 1, dtype=np.int64)
         for rule, kind, values, splits, _ in columns:
             each_row += MAX_HEADS + len(rule) - _wire.RULE_SIZE
             value_size = MAX_VARINT if kind == INT else 4 if kind == FLOAT else 1
             if kind == STRING:
                 add_up_strings(identity(values), totals := np.zeros(len(values) + 1, np.int64))
-                self.room += totals[
-                    np.arange(count + 1) * splits if type(splits) is int else splits
-                ]
+                self.room += totals[rows * splits if isinstance(splits, int) else splits]
             elif isinstance(splits, int):
                 each_row += value_size * splits
             else:
                 self.room += value_size * splits
-        self.room += np.arange(count + 1, dtype=np.int64) * each_row
+        self.room += rows * each_row
 
     def blocks(self) -> Iterator[Callable[[], Encoded]]:
         start = 0

@@ -226,12 +226,10 @@ def encode_values(job: int, start: int) -> int:
     `entries`. Each further argument would cost as much as two values.
     """
     workspace, values, rules = plain.item_of(job, 0), plain.item_of(job, 1), plain.item_of(job, 2)
-    parts, sizes, scratch = (
-        plain.item_of(job, 3),
-        plain.item_of(job, 4),
-        data_address(plain.item_of(workspace, 1)),
-    )
+    parts, sizes = plain.item_of(job, 3), plain.item_of(job, 4)
+    scratch = data_address(plain.item_of(workspace, 1))
     forms = memory_at(data_address(plain.item_of(workspace, 0)), 16 * len(plain.FORMS))
+    # An entry is made at the end of the scratch space, and then joins the part at its start.
     part = memory_at(scratch, _SCRATCH_BYTES)
     entry = memory_at(scratch + _PART_BYTES, _SCRATCH_BYTES - _PART_BYTES)
     slots, count = plain.items_of(values, plain.TUPLE)
