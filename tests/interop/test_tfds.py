@@ -365,6 +365,18 @@ def test_what_tfds_cannot_read_back_without_more_code(tmp_path):
     }
 
 
+def test_encoded_tensors_in_a_sequence_of_datasets_stay_apart(tmp_path):
+    features = F.FeaturesDict(
+        {"x": F.Sequence(F.Dataset(tensor((None,), "int8", encoding="bytes")[0]))}
+    )
+    written = [[[1, 2], [3, 4]], [[5, 6]]]
+    row = {"x": [list(np.array(steps, np.int8)) for steps in written]}
+    builder = prepare(tmp_path, features, {"train": [row]})
+    (ours,), (theirs,) = opdock_tfds.load(builder.data_dir), in_order(builder)
+    assert ours["x"].to_list() == written
+    assert [each.numpy().tolist() for each in theirs["x"]] == [[1, 2, 3, 4], [5, 6]]
+
+
 def numbered(root, file_format):
     splits = {"train": range(25), "test": range(100, 110)}
     rows = {name: [{"id": id} for id in ids] for name, ids in splits.items()}

@@ -63,6 +63,14 @@ def test_steps_are_a_dict_of_arrays(robot):
     assert steps["contacts"].to_list() == [[1, 1, 1], [], []]
 
 
+@pytest.mark.parametrize(("encoding", "stored"), [("none", np.zeros(0, np.int64)), ("bytes", b"")])
+def test_an_unknown_size_beside_a_zero_is_zero(make, encoding, stored):
+    features = make.dict(x=make.tensor("int8", 2, -1, 0, encoding=encoding))
+    folder = make.folder(features, train=[[{"x": stored}] * 3])
+    assert [record["x"].shape for record in load(folder)] == [(2, 0, 0)] * 3
+    assert [len(row) for row in next(iter(load(folder, batch_size=3)))["x"]] == [2] * 3
+
+
 def test_a_batch_of_episodes_is_ragged(robot):
     steps = next(iter(load(robot, batch_size=2)))["steps"]
     assert steps["observation"]["image"].to_dense().shape == (2, 3, 2, 2, 3)

@@ -126,7 +126,7 @@ class Plain:
 
     @cached_property
     def _sizes(self) -> tuple[int, ...]:
-        return known_sizes(self.shape, -1)
+        return _for_reshape(self.shape)
 
 
 @dataclass(frozen=True)
@@ -198,7 +198,7 @@ class Encoded:
             absent = np.full(known_sizes(leaf.shape, 0), _absent(leaf.dtype), leaf.dtype).tobytes()
             strings = np.fromiter((each or absent for each in strings), object, len(strings))
         if shapes is None:
-            listed = [known_sizes(leaf.shape, -1)] * len(strings)
+            listed = [_for_reshape(leaf.shape)] * len(strings)
         else:
             listed = list(map(tuple, shapes.reshape(-1, len(leaf.shape)).tolist()))
             if len(listed) != len(strings) or shapes.min() < 0:
@@ -214,6 +214,11 @@ class Encoded:
         except ValueError:
             what = f"{len(strings[0]):,} bytes, which are no {self.leaf.dtype} of shape {shape}"
             raise _misfit(self.key, what) from None
+
+
+def _for_reshape(shape: Shape) -> tuple[int, ...]:
+    """Beside a size of 0, no count of values can tell an unknown size."""
+    return known_sizes(shape, 0 if 0 in shape else -1)
 
 
 def _one_row(values: Any) -> NDArray[np.int64]:
