@@ -87,6 +87,33 @@ def test_every_checkpoint_resumes_exactly(loader, sizes, kind, has_length):
         assert fit(list(map(make, sizes)), path).seen == whole.seen[done:], path
 
 
+@pytest.mark.parametrize("has_length", [True, False])
+@pytest.mark.parametrize(
+    ("sizes", "hook", "steps"),
+    [
+        ([13], "on_before_batch_transfer", 9),
+        ([31, 13], "on_before_batch_transfer", 9),
+        ([31, 13], "on_train_epoch_end", 10),
+    ],
+)
+def test_a_fit_that_failed_at_an_epochs_end(loader, monkeypatch, sizes, hook, steps, has_length):
+    make, failed = partial(loader, has_length=has_length), []
+    whole = fit(list(map(make, sizes)))
+
+    def fail(self, batches=None, index=None):
+        if len(self.seen) == steps:
+            failed.append(self.trainer)
+            raise MemoryError
+        return batches
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Model, hook, fail)
+        with pytest.raises(MemoryError):
+            fit(list(map(make, sizes)))
+    failed[0].save_checkpoint("failed.ckpt")
+    assert fit(list(map(make, sizes)), "failed.ckpt").seen == whole.seen[steps:]
+
+
 def test_a_loader_that_had_run_out_stays_so(loader):
     def loaders():
         return CombinedLoader([loader(61), loader(21)], "max_size")

@@ -197,7 +197,14 @@ class ResumingLoader:
         while steps < self._starts[cycle]:
             cycle -= 1
         trained = steps - self._starts[cycle]
-        has_more = fetcher is not None and fetcher.fetched - len(fetcher.batches) > step.processed
+        if fetcher is not None:
+            has_more = fetcher.fetched - len(fetcher.batches) > step.processed
+        else:  # The fit is over. If it failed, each loader may have given its part of a step.
+            loaders = self.loop._combined_loader.flattened
+            ours = [each for each in loaders if isinstance(each, ResumingLoader)]
+            has_more = self.loop.trainer.interrupted and all(
+                each._starts[each._cycle] + each._given > steps for each in ours
+            )
         return cycle, min(trained, self._given) if cycle == self._cycle else trained, has_more
 
     def _resume(self) -> Any:
