@@ -10,8 +10,8 @@ from opdock.errors import InvalidArgumentError
 from opdock_image._batches import Batch
 from opdock_image._header import MAX_PIXELS, Header, Pixels
 from opdock_image._jpeg import Jpeg
-from opdock_image._outputs import empty
 from opdock_image._resampling import Box, resize
+from opdock_io.compiling import recycled
 
 _ATTEMPTS = 10
 
@@ -53,7 +53,7 @@ def decode_and_resize(
         else:
             boxes.append(Box(0, 0, header.height, header.width))
         flips.append(bool(flip and rng and rng.random() < 0.5))
-    out = empty((len(boxes), height, width, channels), np.uint8)
+    out = recycled((len(boxes), height, width, channels), np.uint8)
 
     def fill(start: int, stop: int) -> None:
         for i in range(start, stop):

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from opdock.errors import InvalidArgumentError
 from opdock_image._batches import Batch
 from opdock_image._header import Pixels
-from opdock_image._outputs import empty
+from opdock_io.compiling import recycled
 
 
 def decode_image(
@@ -39,7 +39,7 @@ def decode_image(
             (*frames, header.height, header.width, channels or header.channels), start
         )
     shape = _common_shape(batch, shapes) if shapes else (0, 0, channels or 0)
-    out = empty((len(batch.headers), *shape), dtype)
+    out = recycled((len(batch.headers), *shape), dtype)
 
     def fill(start: int, stop: int) -> None:
         batch.headers[start].decode(batch.payloads[start:stop], out[start:stop])

@@ -21,6 +21,7 @@ from opdock_io._native.jit import (
     store32,
     store64,
 )
+from opdock_io._native.recycling import recycled
 from opdock_io._native.varints import read_varint
 
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "outlined",
     "primitive",
     "read_varint",
+    "recycled",
     "shift_right",
     "store8",
     "store32",

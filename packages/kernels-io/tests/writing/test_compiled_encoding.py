@@ -98,7 +98,6 @@ def _compiled(compile_values):
 def test_fuzz_rows_and_columns(tmp_path, records_in, monkeypatch, seed):
     rng = random.Random(seed)
     monkeypatch.setattr(columns, "_BLOCK_BYTES", rng.choice([1, 5000, 1 << 20]))
-    monkeypatch.setattr(columns, "_spare", [])
     monkeypatch.setattr(columns, "_MAX_STRETCH_BYTES", rng.choice([20_000, 1 << 20]))
     kinds, table = draw_kinds(rng), {}
     for name, kind in kinds.items():

@@ -1,7 +1,5 @@
 """Encodes columns into Examples, a block of rows at a time, with no Python object per value."""
 
-import weakref
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -28,15 +26,15 @@ from opdock_io._examples.encoding.values import (
     flatten,
 )
 from opdock_io._native.objects import identity
+from opdock_io._native.recycling import recycled
 from opdock_io.columns import Ragged
 
 # Rows are checked and converted in long stretches, since that costs some calls for each column.
 # A stretch is encoded in blocks, which stay in cache until they are written.
 _STRETCH_BYTES, _BYTES_PER_COLUMN, _MAX_STRETCH_BYTES = 8 << 20, 256 << 10, 128 << 20
-_BLOCK_BYTES, _SPARE_BLOCKS = 2 << 20, 6
+_BLOCK_BYTES = 2 << 20
 _SAMPLE_ROWS = 8
 
-_spare: deque[memoryview] = deque(maxlen=_SPARE_BLOCKS)
 
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
@@ -158,16 +156,10 @@ class _Stretch:
 
 
 def _buffer(size: int) -> NDArray[np.uint8]:
-    """Faulting new memory in would cost as much as encoding, so what is free is used again."""
+    """Blocks of one size can take each other's memory."""
     if not _BLOCK_BYTES // 16 < size <= _BLOCK_BYTES:
         return np.empty(size, np.uint8)
-    try:
-        memory = _spare.pop()
-    except IndexError:
-        memory = np.empty(_BLOCK_BYTES, np.uint8).data
-    out = np.frombuffer(memory[-size:], np.uint8)  # Views keep it alive, as its base is no array.
-    weakref.finalize(out, _spare.append, memory)
-    return out
+    return recycled((_BLOCK_BYTES,), np.uint8)[-size:]
 
 
 def _checked(field: Field, column: Any, missing: Any) -> _Column:

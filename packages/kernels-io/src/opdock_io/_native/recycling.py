@@ -1,25 +1,24 @@
-"""Memory for batches of pixels, which is used again once nothing refers to it.
+"""Memory for large outputs, which is used again once nothing refers to it.
 
-The allocator hands blocks this large back to the system, and to clear new ones can take a third
-as long as to decode JPEGs into them.
+The allocator hands blocks this large back to the system, and to clear new ones takes as long as
+to encode Examples into them, or a third as long as to decode JPEGs.
 """
 
 import math
 import weakref
 from collections import deque
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
-
-from opdock_image._header import Pixels
+from numpy.typing import DTypeLike, NDArray
 
 _SMALLEST, _LARGEST = 1 << 19, 1 << 26
 
-_spare: deque[Pixels] = deque(maxlen=4)  # It needs no lock, so a finalizer may add to it.
+_spare: deque[NDArray[np.uint8]] = deque(maxlen=4)  # With no lock, a finalizer may add to it.
 
 
-def empty(shape: tuple[int, ...], dtype: DTypeLike) -> Pixels:
+def recycled(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if not _SMALLEST <= size <= _LARGEST:
         return np.empty(shape, dtype)
@@ -29,7 +28,7 @@ def empty(shape: tuple[int, ...], dtype: DTypeLike) -> Pixels:
     return lent.reshape(shape)
 
 
-def _memory(size: int) -> Pixels:
+def _memory(size: int) -> NDArray[np.uint8]:
     with suppress(IndexError):  # Other threads took them.
         for _ in range(len(_spare)):
             if len(memory := _spare.pop()) == size:
