@@ -1,11 +1,15 @@
 """Ranks that agree, and ranks that do not."""
 
+from contextlib import nullcontext
 from itertools import islice
+from unittest import mock
 
 import torch.distributed as dist
 from rank import RANK, dataset, ids, refusal
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
+
+from opdock_io._adapters.torch_meeting import Meeting
 
 
 def loader(adapter, workers=0, **options):
@@ -15,6 +19,10 @@ def loader(adapter, workers=0, **options):
 def in_step(batches):
     dist.barrier()
     return refusal(ids, batches)
+
+
+def unreachable(meeting):
+    raise RuntimeError("The client socket has timed out.")
 
 
 def run():
@@ -38,6 +46,12 @@ def run():
     yield "passes differ", in_step(batches)
     batches.dataset.set_epoch(7)
     yield "passes are set", in_step(batches)
+
+    batches = loader(ordered(), 2)
+    dist.barrier()
+    with mock.patch.object(Meeting, "_store", unreachable) if RANK else nullcontext():
+        ids(batches)
+    yield "the store was out of reach", refusal(ids, batches)
 
     batches = StatefulDataLoader(ordered(), None)
     if RANK == 0:

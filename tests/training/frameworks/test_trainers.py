@@ -30,7 +30,13 @@ def test_one_of_two_ranks_that_disagree_is_told(torch_pair, case, remedy):
 
 @pytest.mark.parametrize(
     "case",
-    ["workers differ, kept", "seeds differ, by file", "passes are set", "resumed late in a pass"],
+    [
+        "workers differ, kept",
+        "seeds differ, by file",
+        "passes are set",
+        "resumed late in a pass",
+        "the store was out of reach",
+    ],
 )
 def test_ranks_may_differ_where_that_is_harmless(torch_pair, case):
     assert torch_pair[case] == (None, None)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
+from zlib import crc32
 
 import torch
 import torch.distributed
@@ -45,6 +46,8 @@ class TorchDataset(IterableDataset[Any]):
         levelling.shard(self._rank())
         self._cells, self._counts = _shared_cells(passes), _shared(levelling.counts)
         self._notes = _shared(torch.zeros(NOTES, dtype=torch.int64))
+        #: For each rank, the last meeting that it came to, whether or not it reached the store.
+        self._met = _shared(torch.zeros(_MOST_RANKS_ON_A_HOST, dtype=torch.int64))
         self._begun = 0  # Passes, by the worker that has this copy.
         self._marks = {}
         for source in levelling.of(WHOLE).sources():
@@ -140,7 +143,9 @@ class TorchDataset(IterableDataset[Any]):
         settings = agreement.order_of(elements, seeds, in_step)
         if how.is_accelerated or is_levelled:
             settings["num_workers"] = workers
-        if settings:
+        lane, mark = rank[0] % _MOST_RANKS_ON_A_HOST, crc32(meeting.key.encode())
+        if settings and self._met[lane] != mark:  # Only the first passes there are a pair.
+            self._met[lane] = mark
             meeting.check(settings)
 
     def _check_not_a_workers_shard(self) -> None:
@@ -157,6 +162,7 @@ class TorchDataset(IterableDataset[Any]):
         """Only multiprocessing's pickles stay shared, so it is also called on unpickling."""
         _shared(self._cells)
         _shared(self._notes)
+        _shared(self._met)
         self._levelling.counts = _shared(self._counts).numpy()
         for catalog, marks in self._marks.items():
             catalog.all_marks = _shared(marks).numpy()

@@ -19,7 +19,7 @@ from opdock_io._adapters import agreement
 from opdock_io._datasets.stream import Stream
 
 _DISTRIBUTED: Any = torch.distributed  # Its types leave out the stores.
-_CONNECTING = timedelta(seconds=5)
+_CONNECTING = timedelta(seconds=15)  # PyTorch looks names up, and a lost answer takes 5 s.
 _named: Counter[int] = Counter()
 
 
