@@ -18,7 +18,6 @@ from opdock_io._native.jit import (
     I8,
     I64,
     INT,
-    INTS,
     TABLE,
     Ints,
     compiled,
@@ -30,7 +29,7 @@ from opdock_io._native.jit import (
     store64,
 )
 from opdock_io._native.pages import prefer_huge_pages
-from opdock_io._native.repeats import NEW, earlier_equals
+from opdock_io._native.repeats import without_repeats
 
 BYTES_HEADER = bytes.__basicsize__ - 1
 _OBJECT_HEADER, _TUPLE_HEADER = object.__basicsize__, tuple.__basicsize__
@@ -90,8 +89,15 @@ def string_at(tuple_identity: int, i: int) -> tuple[int, int]:
 
 def to_bytes(spans: Ints) -> NDArray[np.object_]:
     """An array of `bytes`, from rows that start with an address and a length."""
+    if fewer := without_repeats(spans):
+        distinct, which = fewer
+        return _each_to_bytes(distinct).take(which)
+    return _each_to_bytes(spans)
+
+
+def _each_to_bytes(spans: Ints) -> NDArray[np.object_]:
     strings = np.empty(len(spans), object)
-    largest = _create_strings(spans, earlier_equals(spans), id(strings))
+    largest = _create_strings(spans, id(strings))
     if largest < 0:
         raise MemoryError
     for string in strings[spans[:, 1] >= _HUGE] if largest >= _HUGE else ():
@@ -117,29 +123,19 @@ def release(context: Any, builder: Any, identity: Any) -> None:
     python.decref(builder.inttoptr(identity, python.pyobj))
 
 
-@primitive(types.void, INT)
-def _retain(context: Any, builder: Any, identity: Any) -> None:
-    python = context.get_python_api(builder)
-    python.incref(builder.inttoptr(identity, python.pyobj))
-
-
-@compiled(TABLE, INTS, INT, nogil=False)
-def _create_strings(spans: Ints, earlier: Ints, array_identity: int) -> int:
+@compiled(TABLE, INT, nogil=False)
+def _create_strings(spans: Ints, array_identity: int) -> int:
     """Large ones are left unset. Returns the size of the largest, or -1 if memory ran out."""
     slots = memory_at(data_address(array_identity), 8 * len(spans))
     largest = 0
     for i in range(len(spans)):
-        if len(earlier) and earlier[i] != NEW:
-            string = load64(slots, 8 * earlier[i])
-            _retain(string)
-        else:
-            is_large = spans[i, 1] >= _LARGE
-            string = new_bytes(0 if is_large else spans[i, 0], spans[i, 1])
-            if string == 0:
-                return -1
-            largest = max(largest, spans[i, 1])
+        size = spans[i, 1]
+        string = new_bytes(0 if size >= _LARGE else spans[i, 0], size)
+        if string == 0:
+            return -1
         release(load64(slots, 8 * i))
         store64(slots, 8 * i, string)
+        largest = max(largest, size)
     return largest
 
 

@@ -19,23 +19,21 @@ from opdock_io._native.jit import (
     shift_right,
 )
 
-NEW = -1
 _LONGEST, _FEWEST, _MOST_SEEN = 16, 512, 1 << 14
 _ODD_MULTIPLIER = 0x2545F4914F6CDD1D
-_NOT_SOUGHT = np.empty(0, np.int64)
 
 
-def earlier_equals(spans: Ints) -> Ints:
-    """For each (address, length), the index of an equal before it, or NEW. Empty for a few.
+def without_repeats(spans: Ints) -> tuple[Ints, Ints] | None:
+    """Fewer rows of (address, length), and which of those each row equals. None, if few repeat.
 
     It may miss a repeat, where another string has taken its place in the table.
     """
     if len(spans) < _FEWEST:
-        return _NOT_SOUGHT
+        return None
     seen = np.zeros((min(_MOST_SEEN, 1 << len(spans).bit_length()), 4), np.int64)
-    earlier = np.empty(len(spans), np.int64)
-    _find(spans, seen, earlier)
-    return earlier
+    distinct, which = np.empty((len(spans), 2), np.int64), np.empty(len(spans), np.int64)
+    count = _find(spans, seen, distinct, which)
+    return (distinct[:count], which) if 4 * count < 3 * len(spans) else None
 
 
 @inlined
@@ -49,16 +47,20 @@ def _both_ends(string: Bytes) -> tuple[int, int]:
     return load8(string, 0), load8(string, size >> 1) << 8 | load8(string, size - 1)
 
 
-@compiled(TABLE, TABLE, INTS)
-def _find(spans: Ints, seen: Ints, earlier: Ints) -> None:
-    """A row of `seen` is a string's size, its two ends, and its index."""
+@compiled(TABLE, TABLE, TABLE, INTS)
+def _find(spans: Ints, seen: Ints, distinct: Ints, which: Ints) -> int:
+    """A row of `seen` is a string's size, its two ends, and its index in `distinct`."""
+    count = 0
     for i in range(len(spans)):
-        size, earlier[i] = spans[i, 1], NEW
+        address, size = spans[i, 0], spans[i, 1]
         if 0 < size <= _LONGEST:
-            head, tail = _both_ends(memory_at(spans[i, 0], size))
+            head, tail = _both_ends(memory_at(address, size))
             digest = (head * _ODD_MULTIPLIER + tail + size) * _ODD_MULTIPLIER
             row = shift_right(digest, 50) & len(seen) - 1
             if seen[row, 0] == size and seen[row, 1] == head and seen[row, 2] == tail:
-                earlier[i] = seen[row, 3]
-            else:
-                seen[row, 0], seen[row, 1], seen[row, 2], seen[row, 3] = size, head, tail, i
+                which[i] = seen[row, 3]
+                continue
+            seen[row, 0], seen[row, 1], seen[row, 2], seen[row, 3] = size, head, tail, count
+        distinct[count, 0], distinct[count, 1], which[i] = address, size, count
+        count += 1
+    return count
