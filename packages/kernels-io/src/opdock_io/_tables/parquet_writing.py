@@ -30,7 +30,7 @@ def write_parquet(source: TableSource, target: Target, shapes: Shapes) -> None:
 def _jobs(source: TableSource, shapes: Shapes, compression: str) -> Iterator[Callable[[], Any]]:
     options = None
     for table in _tables(source, shapes):
-        options = options or _options_for(table, compression)
+        options = options or options_for(table, compression)
         yield partial(_encoded, table, options)
         del table
 
@@ -43,7 +43,7 @@ def _encoded(table: Any, options: dict[str, Any]) -> memoryview:
     return memoryview(buffer).cast("B")[: file.tell()]
 
 
-def _options_for(table: Any, compression: str) -> dict[str, Any]:
+def options_for(table: Any, compression: str) -> dict[str, Any]:
     """For a file that starts with `table`. Large strings are too long to be kept as statistics."""
     small, repetitive, largest = [], [], 1
     for name, column in zip(table.schema.names, table.columns, strict=True):
