@@ -221,11 +221,12 @@ def test_the_collector_cannot_start_another_encoding_within_one():
     """Python makes an exception for a surrogate, and that may start it."""
     row, thresholds = {"a": [1], "b": "\udc80"}, gc.get_threshold()
     expected = serialized({"a": [1], "b": [b"\x80"]}, {"a": "int64", "b": "bytes"})
+    encode = io.encode_example  # Finding it may import, which cannot nest on Python 3.10.
     kept = []  # New objects, so that the next one starts it again.
-    gc.callbacks.append(lambda *_: kept.append([io.encode_example({"z": 2}), *map(set, "123456")]))
+    gc.callbacks.append(lambda *_: kept.append([encode({"z": 2}), *map(set, "123456")]))
     gc.set_threshold(1)
     try:
-        found = {io.encode_example(row) for _ in range(3)}
+        found = {encode(row) for _ in range(3)}
     finally:
         gc.set_threshold(*thresholds)
         gc.callbacks.pop()
