@@ -322,6 +322,12 @@ def test_fuzz_strings_that_nearly_repeat(rng):
         assert io.parse_example(io.encode_example({"w": words}))["w"].tolist() == words
 
 
+@pytest.mark.parametrize("pattern", [b"same head %06d", b"%06d same tail"])
+def test_strings_that_meet_in_the_table_stay_apart(pattern):
+    words = [pattern % (i // 2) for i in range(40_000)]  # More than it has rows.
+    assert io.parse_example(io.encode_example({"w": words}))["w"].tolist() == words
+
+
 def test_strings_that_repeat_are_one_object_with_a_reference_for_each():
     words = io.parse_example(io.encode_example({"w": [b"again"] * 600}))["w"]
     word = words[0]
