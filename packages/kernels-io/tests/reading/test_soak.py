@@ -93,6 +93,8 @@ def test_many_passes(files, options):
 
 def test_many_epochs_of_one_iterator(files):
     options = {"batch_size": 100, "shuffle": True, "epochs": None, "threads": 2}
+    gc.collect()
+    others = chunks_in_memory()  # Each spec that `parse_example` remembers has one, for its keys.
     batches = iter(io.read_examples(files, FEATURES, **options))
 
     def epoch(_):
@@ -100,7 +102,7 @@ def test_many_epochs_of_one_iterator(files):
 
     for turn in range(max(EPOCHS, 30)):
         epoch(turn)
-    assert chunks_in_memory() < 30  # Those of the tasks that are under way.
+    assert chunks_in_memory() - others < 30  # Those of the tasks that are under way.
 
 
 def test_abandoned_and_failed_iterators(files, save):
